@@ -1,0 +1,1 @@
+//! Gather, plan, commit, act.

@@ -1,0 +1,17 @@
+//! The flowtrace binary's code. This library is not a public API.
+
+mod analysis;
+mod api;
+mod cli;
+mod controller;
+mod export;
+mod expr;
+mod intake;
+mod model;
+mod operator;
+mod plan;
+mod providers;
+mod render;
+mod store;
+
+pub use cli::main;

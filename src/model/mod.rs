@@ -1,0 +1,1 @@
+//! Ids, trace context, events and the timeline.

@@ -1,0 +1,1 @@
+//! Decisions: a snapshot and a time in, the next status and effects out.

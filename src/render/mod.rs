@@ -1,0 +1,1 @@
+//! A FlowRun as spans and events.

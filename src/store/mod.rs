@@ -1,0 +1,1 @@
+//! The Kubernetes API: caches and writes.
