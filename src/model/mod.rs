@@ -1,1 +1,13 @@
 //! Ids, trace context, events and the timeline.
+
+pub mod catalog;
+pub mod env;
+pub mod event;
+pub mod ids;
+pub mod limits;
+pub mod run;
+pub mod text;
+pub mod time;
+pub mod timeline;
+pub mod trace;
+pub mod vcs;

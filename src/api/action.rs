@@ -1,0 +1,91 @@
+//! The FlowAction: how people act on a flow run.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, schema::is_default};
+
+pub const ACCEPTED: &str = "Accepted";
+
+/// What to do, to which flow run, and who asks. It cannot be changed.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "flowtrace.dev",
+    version = "v1alpha1",
+    kind = "FlowAction",
+    namespaced,
+    status = "FlowActionStatus",
+    category = "flowtrace",
+    doc = "A FlowAction approves, rejects, cancels or reruns a flow run.",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#,
+    printcolumn = r#"{"name":"FlowRun","type":"string","jsonPath":".spec.flowRun"}"#,
+    printcolumn = r#"{"name":"Stage","type":"string","jsonPath":".spec.stage"}"#,
+    printcolumn = r#"{"name":"User","type":"string","jsonPath":".spec.user"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.reason"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "a FlowAction cannot be changed. Create another one"}]))]
+pub struct FlowActionSpec {
+    /// What to do.
+    pub action: ActionKind,
+    /// The FlowRun's name.
+    #[schemars(length(min = 1, max = 253))]
+    pub flow_run: String,
+    /// The FlowRun's UID. If given, the action applies to no other FlowRun of that name.
+    #[schemars(length(max = 64))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow_run_uid: Option<String>,
+    /// The stage to approve or reject, or to rerun from.
+    #[schemars(length(max = 63))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: Option<String>,
+    /// Your user name, as `kubectl auth whoami` prints it.
+    #[schemars(length(min = 1, max = 256))]
+    pub user: String,
+    /// Those of your groups that the approval asks for.
+    #[schemars(length(max = 64), inner(length(max = 256)))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: Vec<String>,
+    /// Why. It stands in the FlowRun's status and on the span.
+    #[schemars(length(max = 1024))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comment: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ActionKind {
+    #[default]
+    Approve,
+    Reject,
+    Cancel,
+    Rerun,
+}
+
+/// The operator's answer. It is given once.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FlowActionStatus {
+    /// Accepted, or Refused if it changed nothing.
+    pub phase: Verdict,
+    /// Why, as a CamelCase word.
+    pub reason: String,
+    /// The same, as a sentence.
+    pub message: String,
+    /// The FlowRun that a rerun opened.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow_run: Option<String>,
+    /// Accepted, for `kubectl wait`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Verdict {
+    Accepted,
+    #[default]
+    Refused,
+}

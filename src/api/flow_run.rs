@@ -1,0 +1,214 @@
+//! The FlowRun's spec: what came in. It only ever grows.
+
+use std::collections::BTreeMap;
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    FlowRunStatus, FlowSpec, StageStatus,
+    schema::{any_object, is_default},
+};
+use crate::model::{event::CdEvent, time::Time, trace::TraceParent, vcs::Vcs};
+
+/// The stored format that this version writes, and the newest that it reads.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// What came in for one Flow and chain.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "flowtrace.dev",
+    version = "v1alpha1",
+    kind = "FlowRun",
+    namespaced,
+    status = "FlowRunStatus",
+    category = "flowtrace",
+    doc = "A FlowRun is one delivery of a Flow. Only the operator writes it.",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Flow","type":"string","jsonPath":".spec.flow"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Stage","type":"string","jsonPath":".status.stage"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.reason"}"#,
+    printcolumn = r#"{"name":"Revision","type":"string","jsonPath":".status.revision"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name":"Trace","type":"string","priority":1,"jsonPath":".status.traceId"}"#,
+    printcolumn = r#"{"name":"Waiting for","type":"string","priority":1,"jsonPath":".status.waitingFor"}"#
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct FlowRunSpec {
+    /// The version of this object's stored format.
+    pub format_version: u32,
+    /// The Flow's name.
+    pub flow: String,
+    /// The chain that all runs and events of this delivery carry.
+    pub chain_id: String,
+    /// The Flow's spec when the flow run opened. Later edits do not reach it.
+    #[schemars(schema_with = "any_object")]
+    pub definition: FlowSpec,
+    /// The operator's settings when the flow run opened, so that a resend is identical.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Settings,
+    /// How the flow run opened. Absent while events wait for their chain to start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub opening: Option<Opening>,
+    /// The events that were taken, in order of arrival.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub events: Vec<StoredEvent>,
+    /// The runs, created by somebody else, that are stages of this flow run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub runs: Vec<ObservedRun>,
+    /// The flow run that this one repeats.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rerun_of: Option<RerunOf>,
+}
+
+impl FlowRun {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn stages(&self) -> &[StageStatus] {
+        self.status.as_ref().map_or(&[], |status| &status.stages)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.phase.has_ended())
+    }
+
+    /// The trace and its root span, once the flow run has opened.
+    pub fn root(&self) -> Option<TraceParent> {
+        TraceParent::parse(&self.spec.opening.as_ref()?.traceparent)
+    }
+
+    /// The `service.name` of its spans.
+    pub fn service_name(&self) -> &str {
+        let operators = self.spec.settings.resource.get("service.name");
+        self.spec.definition.tracing.service_name.as_ref().or(operators).map_or("platform-cicd", String::as_str)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// The Tekton Dashboard's URL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dashboard_url: Option<String>,
+    /// Resource attributes of every span.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resource: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// The Dashboard page of a Tekton object, such as one of `pipelineruns`.
+    pub fn dashboard_link(&self, namespace: &str, plural: &str, name: &str) -> Option<String> {
+        let base = self.dashboard_url.as_ref()?.trim_end_matches('/');
+        Some(format!("{base}/#/namespaces/{namespace}/{plural}/{name}"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Opening {
+    /// The stage at which the flow run entered.
+    pub stage: String,
+    /// When the operator opened it. The Flow's timeout counts from here.
+    pub time: Time,
+    /// When the delivery began.
+    pub start_time: Time,
+    /// The start time as its sender wrote it, which is what runs and events carry.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub given_start_time: Option<String>,
+    /// The trace and its root span.
+    pub traceparent: String,
+    /// Whether somebody else minted the root span, and so sends it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub foreign_root: bool,
+    /// The caller's span, under which the root stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent_span_id: Option<String>,
+    /// The key of the event that opened it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event: Option<String>,
+}
+
+impl Opening {
+    /// The start time that every run and event carries.
+    pub fn start_time_text(&self) -> String {
+        self.given_start_time.clone().unwrap_or_else(|| self.start_time.to_string())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StoredEvent {
+    /// The event's identity. A duplicate has the same key.
+    pub key: String,
+    /// When it was taken.
+    pub received_time: Time,
+    /// Who sent it.
+    pub sender: String,
+    /// The trace context of the hop that brought it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hop_traceparent: Option<String>,
+    /// The CDEvent as it was understood.
+    #[schemars(schema_with = "any_object")]
+    pub event: CdEvent,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObservedRun {
+    /// The stage that the run is.
+    pub stage: String,
+    /// The run's name.
+    pub name: String,
+    /// The run's UID.
+    pub uid: String,
+    /// When the run was created.
+    pub created_time: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RerunOf {
+    /// The earlier FlowRun's name.
+    pub name: String,
+    /// Its trace and root span, to which the new root links.
+    pub traceparent: String,
+    /// When the first of these flow runs began, which is the age of what it delivers.
+    pub original_start_time: Time,
+    /// Who asked for the rerun.
+    pub user: String,
+    /// The source change.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vcs: Vcs,
+    /// The stages that are not run again, with their results.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stages: Vec<KeptStage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeptStage {
+    /// The stage's name.
+    pub name: String,
+    /// How it ended.
+    pub phase: super::Phase,
+    /// Its results.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub results: crate::model::run::Values,
+    /// The key of the event that triggered it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event: Option<String>,
+}

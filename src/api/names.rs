@@ -1,0 +1,21 @@
+//! The labels, annotations, finalizers and params that flowtrace reads and writes.
+
+pub const FLOW_LABEL: &str = "flowtrace.dev/flow";
+pub const FLOW_RUN_LABEL: &str = "flowtrace.dev/flow-run";
+pub const STAGE_LABEL: &str = "flowtrace.dev/stage";
+/// With the value `true`, lets the Flows of a Secret's namespace use it.
+pub const USABLE_LABEL: &str = "flowtrace.dev/usable";
+
+/// On a run that we created: `<FlowRun UID>/<attempt>/<run name>`. A copy of the run has another name.
+pub const OWNER_ANNOTATION: &str = "flowtrace.dev/owner";
+/// On a run whose outcome a FlowRun has recorded: the run's own UID. It never opens a flow run again.
+pub const RECORDED_ANNOTATION: &str = "flowtrace.dev/recorded";
+
+/// Holds a run until its outcome and timeline are in the FlowRun.
+pub const RUN_FINALIZER: &str = "flowtrace.dev/record";
+/// Holds a FlowRun until its spans and events are sent.
+pub const FLOW_RUN_FINALIZER: &str = "flowtrace.dev/export";
+
+pub const CHAIN_ID_PARAM: &str = "chain-id";
+pub const TRACEPARENT_PARAM: &str = "flow-traceparent";
+pub const START_TIME_PARAM: &str = "flow-start-time";

@@ -1,0 +1,262 @@
+//! One stage of a Flow.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    Selector,
+    schema::{any_object, is_default},
+};
+use crate::model::{limits, time::Duration};
+
+/// A stage goes through after, when, trigger, delay, approval, concurrency, run and emit, in that order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Stage {
+    /// Unique in the Flow: lower-case letters, digits and dashes.
+    #[schemars(length(max = limits::STAGE_NAME_CHARS), pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+    /// Stages that must end first. Default: the previous stage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub after: Option<Vec<String>>,
+    /// Success (default): all of `after` succeeded. Failure: an ancestor failed. Always: either.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run_on: RunOn,
+    /// Lets the trigger open a flow run, passing over the stage's ancestors. The first stage always may.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entry: bool,
+    /// CEL. False skips the stage, and the stages that need its success.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub when: Option<String>,
+    /// What the stage waits for. Set one of pipelineRun and event.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trigger: Option<Trigger>,
+    /// Soak time before the stage goes on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delay: Option<Duration>,
+    /// People who must approve before the stage runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Approval>,
+    /// Lets one stage of a group run at a time. The group defaults to the stage's environment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrency: Option<Concurrency>,
+    /// What the stage starts. Without it, the stage is a gate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: Option<StageRun>,
+    /// CDEvents to send when the stage ends.
+    #[schemars(length(max = 8))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub emit: Vec<Emit>,
+    /// How long the stage may take, counted from when `after` is met. Its run is then cancelled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<Duration>,
+    /// The environment that the stage deploys to or tests in.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub environment: Option<String>,
+    /// How many more times a failed run is started.
+    #[schemars(range(max = limits::RETRIES))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Lets the flow go on, and succeed, if this stage fails.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_failure: bool,
+}
+
+impl Stage {
+    pub fn event_trigger(&self) -> Option<&EventTrigger> {
+        self.trigger.as_ref()?.event.as_ref()
+    }
+
+    pub fn run_trigger(&self) -> Option<&RunTrigger> {
+        self.trigger.as_ref()?.pipeline_run.as_ref()
+    }
+
+    pub fn correlate(&self) -> Option<&Correlate> {
+        self.trigger.as_ref()?.correlate.as_ref()
+    }
+
+    pub fn pipeline_run(&self) -> Option<&PipelineRunTemplate> {
+        self.run.as_ref()?.pipeline_run.as_ref()
+    }
+
+    /// Whether the stage is a run that somebody else starts.
+    pub fn is_observed(&self) -> bool {
+        self.run_trigger().is_some()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RunOn {
+    #[default]
+    Success,
+    Failure,
+    Always,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Trigger {
+    /// A PipelineRun that somebody else creates. The first that matches is the stage.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pipeline_run: Option<RunTrigger>,
+    /// A CDEvent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event: Option<EventTrigger>,
+    /// Joins what carries no chain to the newest open flow run where the two expressions are equal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub correlate: Option<Correlate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunTrigger {
+    /// The labels that the run must have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub selector: Selector,
+    /// CEL over `run` and `vcs`. The run matches only if it is true.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filter: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EventTrigger {
+    /// The event's type. It matches any version unless it gives one.
+    #[serde(rename = "type")]
+    pub event_type: String,
+    /// What the event's source must start with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub source_prefix: Option<String>,
+    /// CEL over `event`. The event matches only if it is true.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub filter: Option<String>,
+    /// CEL over `event`. True fails the stage. Default: the event has an outcome that is no success, unless `filter` reads the outcome.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fail_when: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Correlate {
+    /// CEL over the incoming `event` or `run`.
+    pub incoming: String,
+    /// CEL over an open flow run: `stages`, `flow` and `vcs`.
+    pub flow: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    /// Kubernetes user names that may approve.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub users: Vec<String>,
+    /// Kubernetes groups whose members may approve.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub groups: Vec<String>,
+    /// How many distinct users must approve. Default 1.
+    #[schemars(range(min = 1, max = limits::APPROVALS))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub required: Option<u32>,
+    /// How long to wait for the approvals.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout: Option<Duration>,
+}
+
+impl Approval {
+    pub fn required(&self) -> usize {
+        self.required.unwrap_or(1) as usize
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Concurrency {
+    /// Shared by all Flows of the namespace. May be a template.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<String>,
+    /// Queue (default): oldest flow run first. Latest: only the newest waits. Supersede: the newest also cancels the holder.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub policy: Policy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Policy {
+    #[default]
+    Queue,
+    Latest,
+    Supersede,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StageRun {
+    /// A Tekton PipelineRun, created in the Flow's namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pipeline_run: Option<PipelineRunTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PipelineRunTemplate {
+    /// Labels and annotations for the run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: RunMetadata,
+    /// Any PipelineRun spec. Templates may stand in the values of its params.
+    #[schemars(schema_with = "any_object")]
+    pub spec: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunMetadata {
+    /// Values may be templates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
+    /// Values may be templates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Emit {
+    /// A CDEvents type, such as dev.cdevents.service.deployed. Each may stand once in a stage.
+    #[serde(rename = "type")]
+    pub event_type: String,
+    /// The subject's id. Default: the run's name. An artifact needs one, which should be a package URL.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub subject_id: Option<String>,
+    /// The subject's content. Outcome, environment, pipelineName and uri are filled in where the type has them.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Map<String, Value>,
+    /// Data of your own. The key `platform` is taken.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub custom_data: Map<String, Value>,
+    /// The stage outcomes on which the event is sent. Default: [Success].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outcomes: Option<Vec<Outcome>>,
+    /// Other namespaces whose Flows get the event, if their `senders` name this Flow.
+    #[schemars(length(max = 8))]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespaces: Vec<String>,
+}
+
+impl Emit {
+    pub fn is_sent_on(&self, outcome: Outcome) -> bool {
+        self.outcomes.as_ref().map_or(outcome == Outcome::Success, |outcomes| outcomes.contains(&outcome))
+    }
+}
+
+// A timeout is a failure, and a superseded stage is cancelled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Outcome {
+    #[default]
+    Success,
+    Failure,
+    Cancelled,
+}

@@ -1,0 +1,238 @@
+//! What happened in one stage of a flow run.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{
+    Phase, Policy, Stop,
+    schema::{any_object, is_default},
+};
+use crate::model::{
+    run::{Run, RunEnd, RunResult, Values},
+    text,
+    time::Time,
+    timeline::Timeline,
+    vcs::Vcs,
+};
+
+/// One stage. Once it has ended it never changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StageStatus {
+    /// The stage's name.
+    pub name: String,
+    /// Pending until `after` is met; then Waiting or Running; then how it ended.
+    pub phase: Phase,
+    /// Why it is in that phase, as a CamelCase word.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// The same, as a sentence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    /// When `after` was met.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_time: Option<Time>,
+    /// When it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_time: Option<Time>,
+    /// The key of the event that triggered it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub event: Option<String>,
+    /// The waits at its gates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits: Vec<Wait>,
+    /// Who approved or rejected it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approvals: Vec<ApprovalRecord>,
+    /// Its place in its concurrency group.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrency: Option<Queueing>,
+    /// Set once its run is to be cancelled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stopping: Option<Stop>,
+    /// Its runs, oldest first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: Vec<Attempt>,
+    /// The params that templates gave its run.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: Values,
+    /// The results of its last run.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub results: Values,
+    /// What was dropped to stay within a limit, or could not be sent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub notes: Vec<String>,
+    /// The source change, as known when it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vcs: Vcs,
+    /// The values of the templates in tracing.attributes, for its span.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attributes: BTreeMap<String, String>,
+    /// The events that it gave.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub emitted: Vec<EmittedEvent>,
+}
+
+impl StageStatus {
+    /// Its span's result. Unlike the phase, this tells a fault of the system from failed work.
+    pub fn result(&self) -> Option<RunResult> {
+        let is_error = self.attempts.last().is_some_and(|attempt| attempt.result == Some(RunResult::Error));
+        if self.phase == Phase::Failed && is_error { Some(RunResult::Error) } else { self.phase.result() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Wait {
+    /// The gate.
+    pub kind: WaitKind,
+    /// When the wait began.
+    pub start_time: Time,
+    /// When it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_time: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum WaitKind {
+    #[default]
+    Event,
+    Delay,
+    Approval,
+    Queue,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ApprovalRecord {
+    /// Who.
+    pub user: String,
+    /// When.
+    pub time: Time,
+    /// For which attempt.
+    pub attempt: u32,
+    /// True for a rejection.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejected: bool,
+    /// Why.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comment: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Queueing {
+    /// The concurrency group.
+    pub group: String,
+    /// How it treats older flow runs.
+    pub policy: Policy,
+    /// When it got the group's slot. Absent while it waits.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub acquired_time: Option<Time>,
+}
+
+/// One run of a stage.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Attempt {
+    /// Counts from 1.
+    pub number: u32,
+    /// The run's name.
+    pub pipeline_run: String,
+    /// The run's UID, once the run has been seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uid: Option<String>,
+    /// The pipeline's name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pipeline: String,
+    /// When the run was created.
+    pub start_time: Time,
+    /// When the run began to execute. It was pending until then.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executing_time: Option<Time>,
+    /// When the run ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub completion_time: Option<Time>,
+    /// How the run ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub result: Option<RunResult>,
+    /// The run's own reason.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// The run's own message.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub message: String,
+    /// Its tasks, their attempts and their steps, once it has ended.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeline: Timeline,
+}
+
+impl Attempt {
+    pub fn has_ended(&self) -> bool {
+        self.result.is_some()
+    }
+
+    /// Notes what is known of a run that may still be going.
+    pub fn observe(&mut self, run: &Run) {
+        self.uid = Some(run.uid.clone());
+        self.pipeline.clone_from(&run.pipeline);
+        self.start_time = run.created;
+        self.executing_time = self.executing_time.or(run.started);
+    }
+
+    /// Ends the attempt and freezes its timeline, in at most `room` bytes.
+    pub fn finish(&mut self, end: &RunEnd, mut timeline: Timeline, room: usize) {
+        let time = end.time.max(self.start_time);
+        timeline.close(time, end.result);
+        timeline.shrink_to(room);
+        self.completion_time = Some(time);
+        self.result = Some(end.result);
+        self.reason = text::clip(&end.reason, 128);
+        self.message = text::message(&end.message);
+        self.timeline = timeline;
+    }
+}
+
+/// All that differs between the events of a flow run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EmittedEvent {
+    /// The event's id.
+    pub id: String,
+    /// Its type, with the version.
+    #[serde(rename = "type")]
+    pub event_type: String,
+    /// The run's name in its source.
+    pub run: String,
+    /// Its timestamp.
+    pub time: Time,
+    /// Its subject's id.
+    pub subject_id: String,
+    /// Its subject's content.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub content: Map<String, Value>,
+    /// The Flow's own data.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub custom_data: Map<String, Value>,
+    /// The ids of the events that it follows.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows: Vec<String>,
+    /// Whether it ends the chain.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last: bool,
+    /// How many flows its chain of causes has passed through.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
+    /// Other namespaces that it is offered to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespaces: Vec<String>,
+}

@@ -1,0 +1,50 @@
+//! The limits that users can meet. `docs/limits.md` lists them.
+
+use super::time::Duration;
+
+const KIB: usize = 1024;
+
+pub const EVENT_BYTES: usize = 256 * KIB;
+pub const EVENT_NESTING: usize = 64;
+pub const EVENTS_KEPT: usize = 64;
+pub const EVENTS_KEPT_BYTES: usize = 384 * KIB;
+pub const EVENT_HOPS: u32 = 16;
+/// Brokers need not carry more.
+pub const EMITTED_EVENT_BYTES: usize = 64 * KIB;
+pub const EMITTED_BYTES: usize = 192 * KIB;
+pub const CHAIN_ID_CHARS: usize = 128;
+
+pub const FLOW_BYTES: usize = 64 * KIB;
+pub const FLOW_NAME_CHARS: usize = 63;
+pub const STAGES: usize = 32;
+pub const STAGE_NAME_CHARS: usize = 42;
+pub const RETRIES: u32 = 5;
+pub const EXPRESSION_BYTES: usize = 4 * KIB;
+pub const SPAN_ATTRIBUTES: usize = 16;
+pub const SPAN_ATTRIBUTE_BYTES: usize = 256;
+pub const DESTINATIONS: usize = 4;
+pub const APPROVALS: u32 = 10;
+pub const IGNORED_EVENTS: usize = 8;
+
+pub const FLOW_RUN_BYTES: usize = 768 * KIB;
+pub const RESULTS_BYTES: usize = 8 * KIB;
+pub const MESSAGE_BYTES: usize = KIB;
+pub const OPEN_FLOW_RUNS: usize = 5_000;
+
+pub const EXPORT_BATCH_BYTES: usize = 1024 * KIB;
+pub const EXPORT_DEADLINE: Duration = Duration::hours(48);
+
+pub const DEFAULT_FLOW_TIMEOUT: Duration = Duration::hours(24);
+pub const LONGEST_FLOW_TIMEOUT: Duration = Duration::hours(7 * 24);
+/// An event or run older than this opens nothing.
+pub const OPENER_AGE: Duration = Duration::hours(24);
+/// Longer than [`OPENER_AGE`], so a replay always finds the FlowRun that it opened.
+pub const REPLAY_GUARD: Duration = Duration::hours(25);
+/// How long events wait in a `Pending` FlowRun for their chain to start.
+pub const PENDING_AGE: Duration = Duration::seconds(15 * 60);
+/// How long a timeline waits for the children of a run that has ended.
+pub const TIMELINE_GRACE: Duration = Duration::seconds(30);
+/// How long a stage waits for a cancelled run to finish its `finally` tasks.
+pub const CANCEL_GRACE: Duration = Duration::seconds(5 * 60);
+/// How long a deleted FlowRun is held to send its last spans.
+pub const DELETION_GRACE: Duration = Duration::seconds(55);

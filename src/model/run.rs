@@ -1,0 +1,92 @@
+//! A pipeline run of any system, reduced to what decisions need.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{time::Time, timeline::Timeline, trace::TraceParent, vcs::Vcs};
+
+/// Named values: strings, arrays or objects.
+pub type Values = BTreeMap<String, Value>;
+
+// The words of the OpenTelemetry CI/CD conventions: `Failure` is the work's, `Error` the system's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RunResult {
+    Success,
+    Failure,
+    Error,
+    Timeout,
+    Cancellation,
+    Skip,
+}
+
+impl RunResult {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Success => "success",
+            Self::Failure => "failure",
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::Cancellation => "cancellation",
+            Self::Skip => "skip",
+        }
+    }
+
+    /// Whether a span with this result has the status ERROR.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failure | Self::Error | Self::Timeout)
+    }
+}
+
+/// How and when a run ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunEnd {
+    pub time: Time,
+    pub result: RunResult,
+    /// A CamelCase word, such as Tekton's `CouldntGetPipeline`.
+    pub reason: String,
+    pub message: String,
+}
+
+/// The context that a run's creator gave it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GivenContext {
+    pub chain_id: Option<String>,
+    /// The flow's root span, which its creator minted.
+    pub root: Option<TraceParent>,
+    /// A span of the creator's, under which our root belongs.
+    pub caller: Option<TraceParent>,
+    /// As written.
+    pub start_time: Option<String>,
+}
+
+/// A run as it stands at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Run {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub pipeline: String,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub params: Values,
+    pub context: GivenContext,
+    pub vcs: Vcs,
+    pub created: Time,
+    /// Absent while it is pending, or before its system has picked it up.
+    pub started: Option<Time>,
+    pub end: Option<RunEnd>,
+    pub results: Values,
+    pub cancel_requested: bool,
+    /// When its deletion was asked for. Tekton no longer advances such a run.
+    pub deleted: Option<Time>,
+    /// Whether our finalizer is on it.
+    pub held: bool,
+    /// Its tasks so far.
+    pub timeline: Timeline,
+    /// Whether every child is known and has ended, so that the timeline can freeze.
+    pub children_ended: bool,
+}

@@ -1,0 +1,57 @@
+//! Outside text, made safe to store and show.
+
+use serde::Serialize;
+
+use super::limits;
+
+/// Cuts `text` to at most `bytes`, marking the cut.
+pub fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let end = text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()));
+    format!("{}…", &text[..end])
+}
+
+/// `text` as a message of a status or span.
+pub fn message(text: &str) -> String {
+    clip(text.trim(), limits::MESSAGE_BYTES)
+}
+
+/// `text` in quotes, short and on one line, to stand inside a message of ours.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", clip(text, 160))
+}
+
+/// The size of `value` in etcd. The API server writes `<`, `>` and `&` as six bytes each.
+pub fn stored_size(value: &impl Serialize) -> usize {
+    struct Counter(usize);
+    impl std::io::Write for Counter {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            let escaped = bytes.iter().filter(|byte| matches!(byte, b'<' | b'>' | b'&')).count();
+            self.0 += bytes.len() + 5 * escaped;
+            Ok(bytes.len())
+        }
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut counter = Counter(0);
+    serde_json::to_writer(&mut counter, value).map_or(usize::MAX, |()| counter.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clipping_respects_characters_and_the_limit() {
+        assert_eq!(clip("short", 5), "short");
+        assert_eq!(clip("ééééé", 8), "éé…");
+    }
+
+    #[test]
+    fn stored_size_counts_what_the_api_server_escapes() {
+        assert_eq!(stored_size(&"a<b"), r#""a\u003cb""#.len());
+    }
+}
