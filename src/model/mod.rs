@@ -6,6 +6,7 @@ pub mod event;
 pub mod ids;
 pub mod limits;
 pub mod run;
+pub mod span;
 pub mod text;
 pub mod time;
 pub mod timeline;

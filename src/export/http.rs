@@ -1,0 +1,124 @@
+//! The HTTP client of everything that sends: no redirects, a deadline, and a cap on the reply.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
+
+use http::{HeaderMap, StatusCode, header::RETRY_AFTER};
+use reqwest::{Client, RequestBuilder};
+use url::Url;
+
+use super::{SendError, error::connection_failure, tls};
+
+/// For a whole exchange, unless the request sets its own.
+pub const DEADLINE: Duration = Duration::from_secs(10);
+/// What comes after this much of a reply is not read.
+pub const REPLY_BYTES: usize = 4 << 20;
+/// A destination that asks for a longer pause is tried again after this.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+pub const USER_AGENT: &str = concat!("flowtrace/", env!("CARGO_PKG_VERSION"));
+
+/// The shared client, which trusts the system's roots.
+pub fn client() -> Result<Client, SendError> {
+    static SHARED: LazyLock<Result<Client, SendError>> =
+        LazyLock::new(|| client_with(tls::client_config(None, None).map_err(cannot_build)?));
+    SHARED.clone()
+}
+
+/// A client with its own trust, identity and connections.
+pub fn client_with(mut tls: rustls::ClientConfig) -> Result<Client, SendError> {
+    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Client::builder()
+        .tls_backend_preconfigured(tls)
+        // A redirect would lead past `--allow-url`, and take the headers along.
+        .redirect(reqwest::redirect::Policy::none())
+        .timeout(DEADLINE)
+        .pool_max_idle_per_host(8)
+        .user_agent(USER_AGENT)
+        .build()
+        .map_err(cannot_build)
+}
+
+fn cannot_build(error: impl std::fmt::Display) -> SendError {
+    SendError::Refused(format!("cannot make an HTTP client: {error}"))
+}
+
+/// An answer of any status.
+#[derive(Debug)]
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// At most [`REPLY_BYTES`].
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    /// The pause that `Retry-After` asks for.
+    pub fn retry_after(&self) -> Option<Duration> {
+        pause(self.headers.get(RETRY_AFTER)?.to_str().ok()?, SystemTime::now())
+    }
+}
+
+fn pause(retry_after: &str, now: SystemTime) -> Option<Duration> {
+    let pause = match retry_after.trim().parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(retry_after.trim()).ok()?.duration_since(now).unwrap_or_default(),
+    };
+    Some(pause.min(LONGEST_PAUSE))
+}
+
+/// Sends a request once. No answer is a [`SendError::Retry`]; what a status means is for the caller to say.
+pub async fn send(request: RequestBuilder) -> Result<Reply, SendError> {
+    let (client, request) = request.build_split();
+    let request = request.map_err(|_| SendError::Refused("the URL or a header is not valid".to_owned()))?;
+    let destination = shown(request.url());
+    let failed = |error: reqwest::Error| {
+        if error.is_builder() {
+            return SendError::Refused(format!("{destination} is not an http:// or https:// URL"));
+        }
+        let why = if error.is_timeout() { "it did not answer in time" } else { connection_failure(&error) };
+        SendError::retry(format!("cannot reach {destination}: {why}"))
+    };
+    let mut response = client.execute(request).await.map_err(failed)?;
+    let mut body = Vec::new();
+    while body.len() < REPLY_BYTES
+        && let Some(chunk) = response.chunk().await.map_err(failed)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    body.truncate(REPLY_BYTES);
+    Ok(Reply { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+}
+
+/// A URL as a message may show it. Credentials, the query and the path, where webhooks keep tokens, are left out.
+pub fn shown(url: &Url) -> String {
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    format!("{}://{}{port}", url.scheme(), url.host_str().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = httpdate::parse_http_date("Tue, 10 Mar 2026 09:00:00 GMT").unwrap();
+        for (text, seconds) in [
+            (" 7", Some(7)),
+            ("Tue, 10 Mar 2026 09:01:30 GMT", Some(90)),
+            ("Tue, 10 Mar 2026 08:00:00 GMT", Some(0)),
+            ("18446744073709551615", Some(3600)),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            assert_eq!(pause(text, now), seconds.map(Duration::from_secs), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_shown_url_holds_no_secret() {
+        let url = "https://user:secret@collector.example:4318/hooks/secret?key=secret".parse().unwrap();
+        assert_eq!(shown(&url), "https://collector.example:4318");
+    }
+}

@@ -1,0 +1,104 @@
+//! A finished span, as plain data.
+
+use super::{
+    time::Time,
+    trace::{SpanId, TraceId, TraceParent},
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Span {
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+    pub parent: Option<SpanId>,
+    pub name: String,
+    pub kind: SpanKind,
+    pub start: Time,
+    pub end: Time,
+    pub status: SpanStatus,
+    /// Sent in this order, so that a resend is identical.
+    pub attributes: Vec<(String, AttributeValue)>,
+    pub links: Vec<TraceParent>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SpanKind {
+    #[default]
+    Internal,
+    Server,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum SpanStatus {
+    #[default]
+    Unset,
+    Ok,
+    /// With its message.
+    Error(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AttributeValue {
+    String(String),
+    Int(i64),
+    Bool(bool),
+}
+
+impl Span {
+    /// An internal span with no status, attributes or links. It never ends before it starts.
+    pub fn new(trace_id: TraceId, span_id: SpanId, parent: Option<SpanId>, name: &str, start: Time, end: Time) -> Self {
+        Self {
+            trace_id,
+            span_id,
+            parent,
+            name: name.to_owned(),
+            kind: SpanKind::default(),
+            start,
+            end: end.max(start),
+            status: SpanStatus::default(),
+            attributes: Vec::new(),
+            links: Vec::new(),
+        }
+    }
+
+    /// Sets an attribute. OTLP allows a key once, so a second value replaces the first.
+    pub fn set(&mut self, key: &str, value: impl Into<AttributeValue>) {
+        match self.attributes.iter_mut().find(|(name, _)| name == key) {
+            Some((_, old)) => *old = value.into(),
+            None => self.attributes.push((key.to_owned(), value.into())),
+        }
+    }
+
+    pub fn attribute(&self, key: &str) -> Option<&AttributeValue> {
+        self.attributes.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+}
+
+impl From<String> for AttributeValue {
+    fn from(value: String) -> Self {
+        Self::String(value)
+    }
+}
+
+impl From<&String> for AttributeValue {
+    fn from(value: &String) -> Self {
+        Self::String(value.clone())
+    }
+}
+
+impl From<&str> for AttributeValue {
+    fn from(value: &str) -> Self {
+        Self::String(value.to_owned())
+    }
+}
+
+impl From<i64> for AttributeValue {
+    fn from(value: i64) -> Self {
+        Self::Int(value)
+    }
+}
+
+impl From<bool> for AttributeValue {
+    fn from(value: bool) -> Self {
+        Self::Bool(value)
+    }
+}

@@ -1,0 +1,141 @@
+//! Spans as OTLP.
+
+use std::collections::BTreeMap;
+
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::ExportTraceServiceRequest,
+    common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value},
+    resource::v1::Resource,
+    trace::v1 as proto,
+};
+use serde_json::Value;
+
+use crate::model::span::{AttributeValue, Span, SpanKind, SpanStatus};
+
+/// It has no version: a resend after an upgrade must be identical.
+const SCOPE: &str = "flowtrace";
+
+pub fn request(resource: &BTreeMap<String, String>, spans: &[Span]) -> ExportTraceServiceRequest {
+    let attributes = resource.iter().map(|(key, value)| attribute(key, &value.into())).collect();
+    ExportTraceServiceRequest {
+        resource_spans: vec![proto::ResourceSpans {
+            resource: Some(Resource { attributes, ..Default::default() }),
+            scope_spans: vec![proto::ScopeSpans {
+                scope: Some(InstrumentationScope { name: SCOPE.to_owned(), ..Default::default() }),
+                spans: spans.iter().map(span).collect(),
+                ..Default::default()
+            }],
+            ..Default::default()
+        }],
+    }
+}
+
+/// The request as OTLP/JSON.
+pub fn json(resource: &BTreeMap<String, String>, spans: &[Span]) -> Value {
+    // Strings and numbers under string keys always serialize.
+    let mut json = serde_json::to_value(request(resource, spans)).unwrap_or_default();
+    drop_defaults(&mut json);
+    json
+}
+
+/// Protobuf's JSON leaves out a field that has its default, except for the chosen member of a `oneof`.
+fn drop_defaults(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(drop_defaults),
+        Value::Object(fields) => fields.retain(|name, value| {
+            if name != "value" {
+                drop_defaults(value);
+            }
+            !(value.is_null() || *value == "" || *value == 0 || value.as_array().is_some_and(Vec::is_empty))
+        }),
+        _ => {}
+    }
+}
+
+pub fn span(span: &Span) -> proto::Span {
+    let (code, message) = match &span.status {
+        SpanStatus::Unset => (proto::status::StatusCode::Unset, ""),
+        SpanStatus::Ok => (proto::status::StatusCode::Ok, ""),
+        SpanStatus::Error(message) => (proto::status::StatusCode::Error, message.as_str()),
+    };
+    let kind = match span.kind {
+        SpanKind::Internal => proto::span::SpanKind::Internal,
+        SpanKind::Server => proto::span::SpanKind::Server,
+    };
+    let links = span.links.iter().map(|link| proto::span::Link {
+        trace_id: link.trace_id.to_bytes().into(),
+        span_id: link.span_id.to_bytes().into(),
+        flags: link.flags.into(),
+        ..Default::default()
+    });
+    proto::Span {
+        trace_id: span.trace_id.to_bytes().into(),
+        span_id: span.span_id.to_bytes().into(),
+        parent_span_id: span.parent.map(|parent| parent.to_bytes().into()).unwrap_or_default(),
+        flags: opentelemetry::TraceFlags::SAMPLED.to_u8().into(),
+        name: span.name.clone(),
+        kind: kind.into(),
+        start_time_unix_nano: span.start.unix_nanos(),
+        end_time_unix_nano: span.end.max(span.start).unix_nanos(),
+        attributes: span.attributes.iter().map(|(key, value)| attribute(key, value)).collect(),
+        links: links.collect(),
+        status: Some(proto::Status { code: code.into(), message: message.to_owned() }),
+        ..Default::default()
+    }
+}
+
+fn attribute(key: &str, value: &AttributeValue) -> KeyValue {
+    let value = match value {
+        AttributeValue::String(text) => any_value::Value::StringValue(text.clone()),
+        AttributeValue::Int(number) => any_value::Value::IntValue(*number),
+        AttributeValue::Bool(flag) => any_value::Value::BoolValue(*flag),
+    };
+    KeyValue { key: key.to_owned(), value: Some(AnyValue { value: Some(value) }), ..Default::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{time::Time, trace::TraceParent};
+
+    #[test]
+    fn json_is_spelled_as_the_otlp_specification_says() {
+        let at = TraceParent::parse("00-2f8d7a4c3b1e9f6d2a8c5e7b3f1d9a4c-a7e3f2d8c1b5e9a2-01").unwrap();
+        let time = Time::parse_lenient("2026-03-10T09:00:04Z").unwrap();
+        let mut span = Span::new(at.trace_id, 7.into(), Some(at.span_id), "stage:test", time, time);
+        span.status = SpanStatus::Error("exit 1".into());
+        span.set("empty", "");
+        span.set("zero", 0);
+        span.set("no", false);
+        span.links.push(at);
+        let resource = BTreeMap::from([("service.name".to_owned(), "ci".to_owned())]);
+        let spans = [span];
+
+        let written = json(&resource, &spans);
+
+        let expected = json!({"resourceSpans": [{
+            "resource": {"attributes": [{"key": "service.name", "value": {"stringValue": "ci"}}]},
+            "scopeSpans": [{"scope": {"name": "flowtrace"}, "spans": [{
+                "traceId": "2f8d7a4c3b1e9f6d2a8c5e7b3f1d9a4c",
+                "spanId": "0000000000000007",
+                "parentSpanId": "a7e3f2d8c1b5e9a2",
+                "flags": 1,
+                "name": "stage:test",
+                "kind": 1,
+                "startTimeUnixNano": "1773133204000000000",
+                "endTimeUnixNano": "1773133204000000000",
+                "attributes": [
+                    {"key": "empty", "value": {"stringValue": ""}},
+                    {"key": "zero", "value": {"intValue": "0"}},
+                    {"key": "no", "value": {"boolValue": false}},
+                ],
+                "links": [{"traceId": "2f8d7a4c3b1e9f6d2a8c5e7b3f1d9a4c", "spanId": "a7e3f2d8c1b5e9a2", "flags": 1}],
+                "status": {"code": 2, "message": "exit 1"},
+            }]}],
+        }]});
+        assert_eq!(written, expected);
+        assert_eq!(serde_json::from_value::<ExportTraceServiceRequest>(written).unwrap(), request(&resource, &spans));
+    }
+}
