@@ -1,5 +1,8 @@
 //! The command line.
 
+mod cluster;
+mod input;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
