@@ -1,0 +1,149 @@
+{{/* The Secrets to mount, by the name of their folder under /etc/flowtrace. */}}
+{{- define "flowtrace.mountedSecrets" -}}
+{{- $secrets := dict "intake-tls" .Values.intake.tlsSecret }}
+{{- with .Values.otlp }}{{ if .endpoint }}
+{{- $secrets = merge $secrets (dict "otlp-ca" .caSecret.name "otlp-client" .clientCertSecret) }}
+{{- end }}{{ end }}
+{{- with .Values.nats }}{{ if .url }}
+{{- $secrets = merge $secrets (dict "nats-credentials" .credentialsSecret.name "nats-ca" .caSecret.name "nats-client" .clientCertSecret) }}
+{{- end }}{{ end }}
+{{- range $folder, $secret := $secrets }}
+{{- if $secret }}
+{{ $folder }}: {{ $secret | quote }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Steps hold none of the operator's Secrets, so they share its collector only when it needs none. */}}
+{{- define "flowtrace.stepOtlpEndpoint" -}}
+{{- $otlp := .Values.otlp }}
+{{- if .Values.steps.otlpEndpoint }}
+{{- .Values.steps.otlpEndpoint }}
+{{- else if not (or (eq $otlp.protocol "grpc") $otlp.headersSecret.name $otlp.caSecret.name $otlp.clientCertSecret) }}
+{{- $otlp.endpoint }}
+{{- end }}
+{{- end }}
+
+{{- define "flowtrace.args" -}}
+- operator
+- --listen=0.0.0.0:{{ .Values.intake.port }}
+- --admin-listen=0.0.0.0:{{ .Values.admin.port }}
+{{- /* Also with one replica: a rolling upgrade runs two for a while. */}}
+- --leader-elect
+- --lease-name={{ .Release.Name }}
+- --lease-duration={{ .Values.leaseDuration }}
+- --hold-runs={{ .Values.holdRuns }}
+- --log-format={{ .Values.log.format }}
+- {{ print "--token-audience=" .Values.intake.tokenAudience | quote }}
+- {{ print "--step-events-url=" (.Values.steps.eventsUrl | default (include "flowtrace.intakeUrl" .)) | quote }}
+{{- with include "flowtrace.stepOtlpEndpoint" . }}
+- {{ print "--step-otlp-endpoint=" . | quote }}
+{{- end }}
+{{- range .Values.namespaces }}
+- --namespace={{ . }}
+{{- end }}
+{{- with .Values.sink }}
+- {{ print "--sink=" . | quote }}
+{{- end }}
+{{- range .Values.allowUrls }}
+- {{ print "--allow-url=" . | quote }}
+{{- end }}
+{{- with .Values.dashboardUrl }}
+- {{ print "--dashboard-url=" . | quote }}
+{{- end }}
+{{- if .Values.intake.tlsSecret }}
+- --tls-cert-file=/etc/flowtrace/intake-tls/tls.crt
+- --tls-key-file=/etc/flowtrace/intake-tls/tls.key
+{{- end }}
+{{- with .Values.nats }}
+{{- if .url }}
+- {{ print "--nats-url=" .url | quote }}
+- {{ print "--nats-stream=" .stream | quote }}
+- {{ print "--nats-subject-prefix=" .subjectPrefix | quote }}
+- {{ print "--nats-consumer=" .consumer | quote }}
+{{- if .credentialsSecret.name }}
+- --nats-credentials-file=/etc/flowtrace/nats-credentials/{{ .credentialsSecret.key }}
+{{- end }}
+{{- if .caSecret.name }}
+- --nats-ca-file=/etc/flowtrace/nats-ca/{{ .caSecret.key }}
+{{- end }}
+{{- if .clientCertSecret }}
+- --nats-cert-file=/etc/flowtrace/nats-client/tls.crt
+- --nats-key-file=/etc/flowtrace/nats-client/tls.key
+{{- end }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraArgs }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
+{{/* One variable from a Secret. Takes a list: the variable, the Secret, the key. */}}
+{{- define "flowtrace.secretEnv" }}
+{{- if index . 1 }}
+- name: {{ index . 0 }}
+  valueFrom:
+    secretKeyRef: {name: {{ index . 1 | quote }}, key: {{ index . 2 | quote }}}
+{{- end }}
+{{- end }}
+
+{{- define "flowtrace.env" -}}
+- name: POD_NAME
+  valueFrom:
+    fieldRef: {fieldPath: metadata.name}
+- name: POD_NAMESPACE
+  valueFrom:
+    fieldRef: {fieldPath: metadata.namespace}
+{{- with .Values.log.level }}
+- name: RUST_LOG
+  value: {{ . | quote }}
+{{- end }}
+{{- with .Values.otlp }}
+{{- /* Any OTEL_EXPORTER_OTLP_ variable turns export on, so none is set without an endpoint. */}}
+{{- if .endpoint }}
+- name: OTEL_EXPORTER_OTLP_ENDPOINT
+  value: {{ .endpoint | quote }}
+- name: OTEL_EXPORTER_OTLP_PROTOCOL
+  value: {{ .protocol }}
+- name: OTEL_EXPORTER_OTLP_TIMEOUT
+  value: {{ .timeoutMillis | int64 | quote }}
+{{- with .compression }}
+- name: OTEL_EXPORTER_OTLP_COMPRESSION
+  value: {{ . }}
+{{- end }}
+{{- if .insecure }}
+- name: OTEL_EXPORTER_OTLP_INSECURE
+  value: "true"
+{{- end }}
+{{- include "flowtrace.secretEnv" (list "OTEL_EXPORTER_OTLP_HEADERS" .headersSecret.name .headersSecret.key) }}
+{{- if .caSecret.name }}
+- name: OTEL_EXPORTER_OTLP_CERTIFICATE
+  value: /etc/flowtrace/otlp-ca/{{ .caSecret.key }}
+{{- end }}
+{{- if .clientCertSecret }}
+- name: OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE
+  value: /etc/flowtrace/otlp-client/tls.crt
+- name: OTEL_EXPORTER_OTLP_CLIENT_KEY
+  value: /etc/flowtrace/otlp-client/tls.key
+{{- end }}
+{{- end }}
+{{- $pairs := list }}
+{{- range $key, $value := .resourceAttributes }}
+{{- $pairs = append $pairs (printf "%s=%s" (urlquery $key) (urlquery $value) | replace "+" "%20") }}
+{{- end }}
+{{- with $pairs }}
+- name: OTEL_RESOURCE_ATTRIBUTES
+  value: {{ join "," . | quote }}
+{{- end }}
+{{- end }}
+{{- with .Values.nats }}
+{{- if .url }}
+{{- include "flowtrace.secretEnv" (list "NATS_USER" .userSecret "username") }}
+{{- include "flowtrace.secretEnv" (list "NATS_PASSWORD" .userSecret "password") }}
+{{- include "flowtrace.secretEnv" (list "NATS_TOKEN" .tokenSecret.name .tokenSecret.key) }}
+{{- end }}
+{{- end }}
+{{- with .Values.extraEnv }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,80 @@
+{{- define "flowtrace.selectorLabels" -}}
+app.kubernetes.io/name: flowtrace
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "flowtrace.labels" -}}
+{{ include "flowtrace.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" | trunc 63 | quote }}
+{{- end }}
+
+{{/* The metadata of an object that is named after the release and lives in its namespace. */}}
+{{- define "flowtrace.metadata" -}}
+name: {{ .Release.Name | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "flowtrace.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* Unique in the cluster, also when two namespaces hold releases of one name. */}}
+{{- define "flowtrace.clusterName" -}}
+{{ .Release.Name }}.{{ .Release.Namespace }}.flowtrace.dev
+{{- end }}
+
+{{- define "flowtrace.serviceAccountName" -}}
+{{ .Values.serviceAccount.name | default .Release.Name }}
+{{- end }}
+
+{{- define "flowtrace.image" -}}
+{{- $repository := required "image.repository is required: build the Dockerfile, push the image, and pass --set image.repository=REGISTRY/flowtrace" .Values.image.repository -}}
+{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "flowtrace.intakeUrl" -}}
+http{{ if .Values.intake.tlsSecret }}s{{ end }}://{{ .Release.Name }}.{{ .Release.Namespace }}.svc:{{ .Values.intake.port }}
+{{- end }}
+
+{{/*
+A role and, given `bind`, its binding to the operator. Takes root, name, rules, and optionally bind, labels and
+namespace. With no namespace both are cluster-scoped.
+*/}}
+{{- define "flowtrace.role" }}
+{{- $kind := ternary "ClusterRole" "Role" (empty .namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "flowtrace.labels" .root | nindent 4 }}
+    {{- with .labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+rules:
+  {{- include .rules .root | nindent 2 }}
+{{- if .bind }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name | quote }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "flowtrace.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "flowtrace.serviceAccountName" .root | quote }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,39 @@
+{{- define "flowtrace.rules.operator" -}}
+- {apiGroups: [flowtrace.dev], resources: [flows], verbs: [get, list, watch]}
+- {apiGroups: [flowtrace.dev], resources: [flows/status, flowactions/status], verbs: [patch]}
+- {apiGroups: [flowtrace.dev], resources: [flowruns], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [flowtrace.dev], resources: [flowruns/status], verbs: [update]}
+{{- /* Create is for a dry run that shows whether the admission policy is in force. */}}
+- {apiGroups: [flowtrace.dev], resources: [flowactions], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [flowtrace.dev], resources: [flowslots], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [tekton.dev], resources: [pipelineruns], verbs: [get, list, watch, create, patch]}
+- {apiGroups: [tekton.dev], resources: [taskruns, customruns], verbs: [get, list, watch]}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- if .Values.rbac.readSecrets }}
+- {apiGroups: [""], resources: [secrets], verbs: [get]}
+{{- end }}
+{{- end }}
+
+{{- define "flowtrace.rules.lease" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ .Release.Name | quote }}], verbs: [get, update]}
+{{- /* RBAC cannot narrow a create to one name. */}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- end }}
+
+{{- define "flowtrace.rules.tokenReview" -}}
+- {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+{{- end }}
+
+{{- if not (or .Values.clusterResources .Values.namespaces) }}
+{{- fail "clusterResources is false, so the operator cannot serve the whole cluster. List what it serves: --set 'namespaces={team-a,team-b}'" }}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+{{- range .Values.namespaces | default (list "") }}
+{{- include "flowtrace.role" (dict "root" $ "name" (print $.Release.Name "-operator") "namespace" . "rules" "flowtrace.rules.operator" "bind" true) }}
+{{- end }}
+{{- include "flowtrace.role" (dict "root" . "name" (print .Release.Name "-lease") "namespace" .Release.Namespace "rules" "flowtrace.rules.lease" "bind" true) }}
+{{- if .Values.clusterResources }}
+{{- include "flowtrace.role" (dict "root" . "name" (print "token-review." (include "flowtrace.clusterName" .)) "rules" "flowtrace.rules.tokenReview" "bind" true) }}
+{{- end }}
+{{- end }}

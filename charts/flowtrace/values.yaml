@@ -1,0 +1,163 @@
+image:
+  # Where you pushed the image built from the Dockerfile. The only required value.
+  repository: ""
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # `sha256:...`. Pins the image, whatever the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# For a private registry: [{name: SECRET}].
+imagePullSecrets: []
+
+# Every replica takes events; the one that holds the Lease runs the flows.
+replicas: 2
+# How long flows can stand still after the leader dies.
+leaseDuration: 15s
+
+# The namespaces to serve, under Roles. Empty serves all of them, under a ClusterRole.
+namespaces: []
+# False creates no cluster-scoped object: no CRDs, admission policy or right to review tokens. Needs `namespaces`.
+clusterResources: true
+
+crds:
+  # One release owns the CRDs. Set this to false in every other release of the cluster.
+  install: true
+
+admissionPolicy:
+  # Holds a FlowAction to its real caller. Without such a policy the operator honours no approval.
+  enabled: true
+
+rbac:
+  # False leaves the operator's own roles and bindings to you.
+  create: true
+  # Lets the operator get Secrets in the namespaces it serves. Flows that name a Secret need it.
+  readSecrets: false
+  # The roles <release>-viewer, <release>-editor and <release>-approver.
+  userRoles: true
+
+serviceAccount:
+  create: true
+  # Defaults to the release's name.
+  name: ""
+  annotations: {}
+
+intake:
+  # Events and webhooks, on the pod and on the Service.
+  port: 8080
+  # The audience that a sender's service account token must have.
+  tokenAudience: flowtrace
+  # A kubernetes.io/tls Secret. Makes the intake serve HTTPS.
+  tlsSecret: ""
+
+admin:
+  # /healthz, /readyz and /metrics, on the pod and on the Service.
+  port: 9090
+
+service:
+  annotations: {}
+
+# The URL that gets every CDEvent that a flow emits.
+sink: ""
+# URL prefixes that Flows may name as their own sinks, trace backends and CI systems.
+allowUrls: []
+# The Tekton Dashboard's address. Spans and events then link to their runs.
+dashboardUrl: ""
+# Keeps a finalizer on each run until its outcome is recorded. False lets a pruner win that race.
+holdRuns: true
+
+otlp:
+  # The collector, such as http://collector.observability:4318. Empty exports no spans.
+  endpoint: ""
+  # http/protobuf, http/json or grpc.
+  protocol: http/protobuf
+  # gzip or none. Empty leaves it to the operator.
+  compression: ""
+  # For one batch.
+  timeoutMillis: 10000
+  # Plain text for a gRPC endpoint written as host:port.
+  insecure: false
+  # A Secret key that holds `name=value,name=value`.
+  headersSecret: {name: "", key: headers}
+  # A Secret key that holds the PEM certificates to trust.
+  caSecret: {name: "", key: ca.crt}
+  # A kubernetes.io/tls Secret, for mutual TLS.
+  clientCertSecret: ""
+  # Added to every span's resource, such as k8s.cluster.name. A change makes resent spans differ.
+  resourceAttributes: {}
+
+# What the pods of runs that flowtrace creates are told.
+steps:
+  # Their OTEL_EXPORTER_OTLP_ENDPOINT. Defaults to otlp.endpoint if that is HTTP and needs no Secret.
+  otlpEndpoint: ""
+  # Where they post events. Defaults to this release's Service.
+  eventsUrl: ""
+
+nats:
+  # A JetStream server, such as nats://nats.nats:4222. Empty uses no broker.
+  url: ""
+  stream: CDEVENTS
+  subjectPrefix: cdevents
+  # The durable consumer. Releases that share a stream each need their own.
+  consumer: flowtrace
+  # A Secret key that holds a .creds file.
+  credentialsSecret: {name: "", key: nats.creds}
+  # A kubernetes.io/basic-auth Secret.
+  userSecret: ""
+  # A Secret key that holds a token.
+  tokenSecret: {name: "", key: token}
+  # A Secret key that holds the PEM certificates to trust.
+  caSecret: {name: "", key: ca.crt}
+  # A kubernetes.io/tls Secret, for mutual TLS.
+  clientCertSecret: ""
+
+log:
+  # json or text.
+  format: json
+  # A RUST_LOG filter, such as `info,flowtrace=debug`. Empty leaves it to the operator.
+  level: ""
+
+podDisruptionBudget:
+  # Takes effect with two or more replicas.
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  # Closes every port but the intake and admin ports.
+  enabled: false
+  # NetworkPolicy peers that may reach each port. Empty admits all.
+  intakeFrom: []
+  adminFrom: []
+  # NetworkPolicy egress rules. Empty leaves egress open. Allow DNS, the API server and each destination.
+  egress: []
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 512Mi}
+
+# These two meet the restricted Pod Security Standard. On OpenShift set runAsUser, runAsGroup and fsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# Passed to the pod as they are.
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# Empty spreads the replicas over nodes where it can.
+topologySpreadConstraints: []
+
+# Added to the container as they are.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
