@@ -1,9 +1,164 @@
 //! A CDEvent as we understand it.
 
+mod body;
+mod departures;
+mod normalise;
+#[cfg(test)]
+mod tests;
+mod write;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+pub use self::{
+    body::{Body, Reading, too_large},
+    write::Draft,
+};
+use super::{ids, run::RunResult, time::Time, trace::TraceParent};
 
 /// A CDEvent in one spelling, whichever its producer used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct CdEvent(Value);
+
+/// An event with the trace context that came around it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Delivery {
+    pub event: CdEvent,
+    /// The CloudEvents extension, which should be the first sender's.
+    pub envelope_traceparent: Option<TraceParent>,
+    /// The plain header, which is the last hop's.
+    pub hop_traceparent: Option<TraceParent>,
+}
+
+impl CdEvent {
+    /// Reads a bare CDEvent, and says how it departs from the specification.
+    pub fn read(value: Value) -> Result<(Self, Vec<String>), String> {
+        normalise::normalise(value).map(|(event, departures)| (Self(event), departures))
+    }
+
+    pub fn as_json(&self) -> &Value {
+        &self.0
+    }
+
+    pub fn id(&self) -> &str {
+        self.0["context"]["id"].as_str().unwrap_or_default()
+    }
+
+    pub fn source(&self) -> &str {
+        self.0["context"]["source"].as_str().unwrap_or_default()
+    }
+
+    pub fn event_type(&self) -> &str {
+        self.0["context"]["type"].as_str().unwrap_or_default()
+    }
+
+    pub fn subject_id(&self) -> &str {
+        self.0["subject"]["id"].as_str().unwrap_or_default()
+    }
+
+    pub fn timestamp(&self) -> Option<Time> {
+        Time::parse_lenient(self.0["context"]["timestamp"].as_str()?)
+    }
+
+    pub fn chain_id(&self) -> Option<&str> {
+        self.0["context"]["chainId"].as_str()
+    }
+
+    /// How the subject ended, if the event says. The error holds a word that we do not know.
+    pub fn outcome(&self) -> Option<Result<RunResult, &str>> {
+        match &self.0["subject"]["content"]["outcome"] {
+            Value::Null => None,
+            Value::String(word) => Some(read_outcome(word).ok_or(word)),
+            _ => Some(Err("(not a word)")),
+        }
+    }
+
+    /// The flow's trace and root span.
+    pub fn traceparent(&self) -> Option<TraceParent> {
+        TraceParent::parse(self.platform("traceparent").as_str()?)
+    }
+
+    /// The flow's start as written. It is passed on to runs, so anything but a time is left behind.
+    pub fn flow_start_time(&self) -> Option<&str> {
+        let text = self.platform("flow_start_time").as_str()?;
+        let plain =
+            text.len() <= 64 && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" +-:.".contains(&byte));
+        (plain && Time::parse_lenient(text).is_some()).then_some(text)
+    }
+
+    /// How many flows its chain of causes has passed through.
+    pub fn hops(&self) -> u32 {
+        let hops = self.platform("hops");
+        // The cast saturates.
+        hops.as_f64().or_else(|| hops.as_str()?.trim().parse().ok()).map_or(0, |hops| hops as u32)
+    }
+
+    fn platform(&self, field: &str) -> &Value {
+        &self.0["customData"]["platform"][field]
+    }
+
+    /// The event's identity, as 20 hex digits. A duplicate has the same.
+    pub fn key(&self) -> String {
+        if is_placeholder(self.id()) {
+            let mut content = self.0.clone();
+            content.sort_all_objects();
+            return ids::short_hash(&["content", &content.to_string()]);
+        }
+        ids::short_hash(&[self.chain_id().unwrap_or_default(), self.source(), self.id(), self.event_type()])
+    }
+}
+
+/// Whether an id is what a producer writes when it has none.
+fn is_placeholder(id: &str) -> bool {
+    matches!(id.trim(), "" | "0" | "00000000-0000-0000-0000-000000000000")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TypeMatch {
+    Same,
+    OtherVersion,
+    Different,
+}
+
+/// Compares an event's type with a trigger's, which takes any version unless it names one.
+pub fn match_type(wanted: &str, actual: &str) -> TypeMatch {
+    let ((wanted_name, wanted_version), (name, version)) = (split_type(wanted), split_type(actual));
+    if !wanted_name.eq_ignore_ascii_case(name) {
+        TypeMatch::Different
+    } else if wanted_version.is_none() || wanted_version == version {
+        TypeMatch::Same
+    } else {
+        TypeMatch::OtherVersion
+    }
+}
+
+/// A type's name and its version, which follows the prefix, subject and predicate.
+pub fn split_type(event_type: &str) -> (&str, Option<&str>) {
+    let splits = event_type.match_indices('.').skip(3).filter_map(|(at, _)| event_type.split_at_checked(at));
+    splits
+        .map(|(name, rest)| (name, rest.strip_prefix('.').unwrap_or(rest)))
+        .find(|(_, rest)| rest.strip_prefix('v').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit()))
+        .map_or((event_type, None), |(name, version)| (name, Some(version)))
+}
+
+/// What an outcome word means, in whichever vocabulary.
+pub fn read_outcome(word: &str) -> Option<RunResult> {
+    match word.trim().to_ascii_lowercase().replace([' ', '_', '-'], "").as_str() {
+        "success" | "successful" | "succeeded" | "pass" | "passed" | "completed" => Some(RunResult::Success),
+        "failure" | "fail" | "failed" | "timeout" | "timedout" => Some(RunResult::Failure),
+        "cancel" | "cancelled" | "canceled" | "cancellation" | "aborted" => Some(RunResult::Cancellation),
+        "error" | "errored" => Some(RunResult::Error),
+        _ => None,
+    }
+}
+
+/// A result in the vocabulary of CDEvents 0.5.
+pub fn outcome_word(result: RunResult) -> &'static str {
+    match result {
+        RunResult::Success => "success",
+        RunResult::Failure | RunResult::Timeout => "failure",
+        RunResult::Error => "error",
+        RunResult::Cancellation | RunResult::Skip => "cancel",
+    }
+}

@@ -6,6 +6,9 @@ const KIB: usize = 1024;
 
 pub const EVENT_BYTES: usize = 256 * KIB;
 pub const EVENT_NESTING: usize = 64;
+/// Each of an event's id, source and type, which are copied into statuses and spans.
+pub const EVENT_NAME_BYTES: usize = KIB;
+pub const BATCH_EVENTS: usize = 1_000;
 pub const EVENTS_KEPT: usize = 64;
 pub const EVENTS_KEPT_BYTES: usize = 384 * KIB;
 pub const EVENT_HOPS: u32 = 16;
