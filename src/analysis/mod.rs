@@ -1,1 +1,4 @@
 //! Critical path and statistics.
+
+pub mod critical_path;
+pub mod period;

@@ -1,1 +1,3 @@
 //! The systems that run stages.
+
+pub mod tekton;

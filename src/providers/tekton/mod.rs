@@ -1,0 +1,13 @@
+//! Tekton Pipelines.
+
+mod attempts;
+mod graph;
+mod objects;
+mod outcome;
+mod reduce;
+mod skipped;
+mod tasks;
+mod vcs;
+
+pub use objects::{PipelineRun, TaskRun};
+pub use reduce::{Family, reduce};

@@ -1,0 +1,56 @@
+//! What a `Succeeded` condition means.
+
+use super::objects::{Condition, Status};
+use crate::model::{run::RunResult, text, time::Time, timeline::Work};
+
+/// The reasons for which the user's own work failed. Tekton's others say that it could not be run.
+const FAILED_WORK: [&str; 8] =
+    ["", "Failed", "StepFailed", "StepOOM", "SidecarFailed", "SidecarOOM", "FailureIgnored", "ToBeRetried"];
+
+/// Who wrote a status.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Controller {
+    Tekton,
+    /// A custom task's, whose reasons we cannot know.
+    Custom,
+}
+
+pub(super) fn result(condition: &Condition, controller: Controller) -> RunResult {
+    let reason = condition.reason.as_str();
+    if condition.is_true() {
+        RunResult::Success
+    } else if reason.contains("Timeout") || reason.contains("TimedOut") {
+        RunResult::Timeout
+    } else if reason.contains("Cancel") || reason.contains("Stopped") {
+        // A pipeline that times out cancels its children, and only the message tells.
+        if condition.message.contains("it belongs to has timed out") {
+            RunResult::Timeout
+        } else {
+            RunResult::Cancellation
+        }
+    } else if controller == Controller::Custom || FAILED_WORK.contains(&reason) {
+        RunResult::Failure
+    } else {
+        RunResult::Error
+    }
+}
+
+/// When a status that has ended did so. Never before `start`.
+pub(super) fn end_time(status: &Status, start: Time) -> Option<Time> {
+    let condition = status.ending()?;
+    Some(status.completion_time.or(condition.last_transition_time).unwrap_or(start).max(start))
+}
+
+/// One attempt of a child. It starts at `created` unless its status knows better.
+pub(super) fn work(status: &Status, created: Time, controller: Controller) -> Work {
+    let start = status.start_time.unwrap_or(created);
+    let mut work = Work { start, end: end_time(status, start), ..Work::default() };
+    let Some(condition) = status.ending() else { return work };
+    work.result = Some(result(condition, controller));
+    if !condition.is_true() {
+        work.reason = text::clip(&condition.reason, 128);
+        work.message = text::message(&condition.message);
+        work.failure_ignored = condition.reason == "FailureIgnored";
+    }
+    work
+}
