@@ -1,0 +1,3 @@
+//! Tests against a real API server, a module for each topic. `tests/support` has the kit that they share.
+
+mod kit;
