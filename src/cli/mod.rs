@@ -1,6 +1,7 @@
 //! The command line.
 
 mod cluster;
+mod event;
 mod input;
 
 use std::process::ExitCode;
@@ -16,7 +17,11 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Check or send a CDEvent
+    #[command(subcommand)]
+    Event(event::Command),
+}
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
@@ -32,7 +37,9 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Event(command) => event::run(command),
+    }
 }
 
 /// Runs a short-lived command's asynchronous work on the calling thread.

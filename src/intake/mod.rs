@@ -1,8 +1,19 @@
 //! Events on their way in, over HTTP and from JetStream.
 
-use std::fmt;
+pub mod http;
+pub mod nats;
+pub mod server;
+#[cfg(test)]
+mod testing;
+mod tls;
+mod tokens;
+
+use std::{fmt, time::Duration};
 
 use crate::model::event::Delivery;
+
+/// How long an event may take to be stored before its sender is asked to try again.
+const STORE_DEADLINE: Duration = Duration::from_secs(15);
 
 /// Who sent an event, as far as its transport can tell.
 #[derive(Clone, PartialEq, Eq)]
@@ -86,4 +97,14 @@ pub trait Inbox: Send + Sync + 'static {
 
     /// Counts an event or a refused request: `http` or `nats`, and `accepted` or a [`Refusal::outcome`].
     fn count(&self, transport: &'static str, outcome: &'static str);
+}
+
+/// Gives the inbox's `work` a deadline, so that an API server that hangs holds no sender.
+async fn in_time(work: impl Future<Output = Result<(), Refusal>>) -> Result<(), Refusal> {
+    let late = |_| Err(Refusal::Unavailable("the Kubernetes API server did not answer in time. Try again".to_owned()));
+    tokio::time::timeout(STORE_DEADLINE, work).await.unwrap_or_else(late)
+}
+
+fn outcome(result: &Result<(), Refusal>) -> &'static str {
+    result.as_ref().map_or_else(Refusal::outcome, |()| "accepted")
 }

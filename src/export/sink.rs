@@ -1,0 +1,68 @@
+//! Posts events to an HTTP receiver, such as a Knative broker or a Tekton EventListener.
+
+#[cfg(test)]
+mod tests;
+
+use ::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde_json::Value;
+use url::Url;
+
+use super::{SendError, binary::BinaryMessage, http};
+use crate::model::text::quoted;
+
+/// Headers that describe the message or the connection, which a Secret must not replace.
+const OWN_HEADERS: [&str; 7] =
+    ["content-type", "content-length", "content-encoding", "transfer-encoding", "connection", "host", "traceparent"];
+
+#[derive(Clone)]
+pub struct Sink {
+    client: reqwest::Client,
+    url: Url,
+    headers: HeaderMap,
+}
+
+impl Sink {
+    pub fn new(url: &str, headers: &[(String, String)]) -> Result<Self, SendError> {
+        // The text may hold a token, so it is not shown.
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| SendError::Refused("the sink is not an http:// or https:// URL".to_owned()))?;
+        let headers = headers.iter().map(|(name, value)| header(name, value)).collect::<Result<_, _>>()?;
+        Ok(Self { client: http::client()?, url, headers })
+    }
+
+    /// Sends `event` once. The body of the answer is ignored, since receivers put anything there.
+    pub async fn send(&self, event: &Value) -> Result<(), SendError> {
+        let message = BinaryMessage::new(event)?;
+        let mut request = self.client.post(self.url.clone()).headers(self.headers.clone());
+        if let Some(traceparent) = message.attribute("traceparent") {
+            request = request.header("traceparent", traceparent);
+        }
+        let reply = http::send(message.into_request(request)).await?;
+        let cause = format!("{} answered {}", http::shown(&self.url), reply.status);
+        match reply.status {
+            status if status.is_success() => Ok(()),
+            status if is_retried(status) => Err(SendError::Retry { cause, after: reply.retry_after() }),
+            status if status.is_redirection() => {
+                Err(SendError::Refused(format!("{cause}. Redirects are not followed, so give the final URL")))
+            }
+            _ => Err(SendError::Refused(cause)),
+        }
+    }
+}
+
+/// Knative's choice, and also 401 and 403, because credentials get mended.
+fn is_retried(status: StatusCode) -> bool {
+    status.is_server_error() || matches!(status.as_u16(), 401 | 403 | 404 | 408 | 409 | 429)
+}
+
+fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), SendError> {
+    let refused = |problem: &str| SendError::Refused(format!("the sink's header {} {problem}", quoted(name)));
+    let parsed = HeaderName::try_from(name.trim()).map_err(|_| refused("is not a valid name"))?;
+    if OWN_HEADERS.contains(&parsed.as_str()) || parsed.as_str().starts_with("ce-") {
+        return Err(refused("is set by flowtrace. Remove it"));
+    }
+    // A Secret made from a file ends in a newline.
+    let mut value = HeaderValue::try_from(value.trim()).map_err(|_| refused("has a control character in its value"))?;
+    value.set_sensitive(true);
+    Ok((parsed, value))
+}

@@ -1,0 +1,214 @@
+//! Takes events from a JetStream stream, through one durable consumer that all replicas share.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
+
+use anyhow::Context;
+use async_nats::{
+    Client,
+    connection::State,
+    jetstream::{
+        self, AckKind, Message,
+        consumer::{AckPolicy, PullConsumer, pull},
+        stream,
+    },
+};
+use futures::StreamExt;
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Inbox, Refusal, Sender, in_time, outcome};
+use crate::model::{
+    event::{self, Delivery, Reading},
+    limits,
+    trace::TraceParent,
+};
+
+const TRANSPORT: &str = "nats";
+const MESSAGES_IN_FLIGHT: usize = 32;
+/// Longer than an event may take to be stored.
+const ACK_WAIT: Duration = Duration::from_secs(20);
+/// Messages that wait for a retry count as pending. With the default of 1,000, one full Flow would stop all others.
+const PENDING_MESSAGES: i64 = 100_000;
+const STREAM_AGE: Duration = Duration::from_secs(48 * 3600);
+const PULL_EXPIRY: Duration = Duration::from_secs(5);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(60);
+const CONNECTION_CHECK: Duration = Duration::from_millis(250);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
+const STOP_GRACE: Duration = Duration::from_secs(10);
+
+/// Consumes `<prefix>.>` until `stop`, through any outage of the broker.
+pub async fn consume<I: Inbox>(
+    client: Client,
+    stream: String,
+    prefix: String,
+    consumer: String,
+    inbox: Arc<I>,
+    stop: CancellationToken,
+) {
+    let subjects = format!("{prefix}.>");
+    let mut reader = Reader { client, stream, subjects, consumer, inbox, handlers: JoinSet::new() };
+    stop.run_until_cancelled(reader.run()).await;
+    // What is not acknowledged by then is delivered again.
+    let _ = timeout(STOP_GRACE, async {
+        reader.handlers.join_all().await;
+        if reader.client.connection_state() == State::Connected {
+            let _ = reader.client.flush().await;
+        }
+    })
+    .await;
+}
+
+struct Reader<I> {
+    client: Client,
+    stream: String,
+    subjects: String,
+    consumer: String,
+    inbox: Arc<I>,
+    handlers: JoinSet<()>,
+}
+
+impl<I: Inbox> Reader<I> {
+    async fn run(&mut self) {
+        let client = self.client.clone();
+        let mut last_problem = None;
+        loop {
+            while client.connection_state() != State::Connected {
+                sleep(CONNECTION_CHECK).await;
+            }
+            let result = tokio::select! {
+                result = self.read_until_quiet() => result,
+                // A restarted broker has forgotten our request for messages.
+                () = connection_lost(&client) => continue,
+            };
+            let problem = result.err().map(|error| format!("{error:#}"));
+            if problem != last_problem {
+                match &problem {
+                    Some(error) => tracing::warn!(stream = self.stream, error, "cannot read from NATS; trying again"),
+                    None => tracing::info!(stream = self.stream, "reading from NATS again"),
+                }
+            }
+            if problem.is_some() {
+                sleep(PAUSE_AFTER_ERROR).await;
+            }
+            last_problem = problem;
+        }
+    }
+
+    /// Returns when a pull brings nothing, which is also how a deleted consumer looks.
+    async fn read_until_quiet(&mut self) -> anyhow::Result<()> {
+        let consumer = self.attach().await?;
+        // An administrator's own consumer may cap the size of a pull.
+        let largest_pull = usize::try_from(consumer.cached_info().config.max_batch).ok().filter(|most| *most > 0);
+        loop {
+            while self.handlers.try_join_next().is_some() {}
+            if self.handlers.len() >= MESSAGES_IN_FLIGHT {
+                self.handlers.join_next().await;
+            }
+            let room = (MESSAGES_IN_FLIGHT - self.handlers.len()).min(largest_pull.unwrap_or(usize::MAX));
+            let mut messages = consumer.batch().max_messages(room).expires(PULL_EXPIRY).messages().await?;
+            let mut quiet = true;
+            while let Some(message) = messages.next().await {
+                self.handlers.spawn(handle(Arc::clone(&self.inbox), message.map_err(anyhow::Error::from_boxed)?));
+                quiet = false;
+            }
+            if quiet {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A stream or consumer that exists is used as it is.
+    async fn attach(&self) -> anyhow::Result<PullConsumer> {
+        let stream = stream::Config {
+            name: self.stream.clone(),
+            subjects: vec![self.subjects.clone()],
+            max_age: STREAM_AGE,
+            ..Default::default()
+        };
+        let consumer = pull::Config {
+            durable_name: Some(self.consumer.clone()),
+            filter_subject: self.subjects.clone(),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: ACK_WAIT,
+            max_ack_pending: PENDING_MESSAGES,
+            ..Default::default()
+        };
+        let stream = jetstream::new(self.client.clone()).get_or_create_stream(stream).await;
+        let stream = stream.context("cannot find or create the stream. Check that JetStream is on for this account")?;
+        let consumer = stream.get_or_create_consumer(&self.consumer, consumer).await;
+        consumer
+            .with_context(|| format!("cannot find or create the pull consumer {} for {}", self.consumer, self.subjects))
+    }
+}
+
+async fn connection_lost(client: &Client) {
+    let connects = || client.statistics().connects.load(Ordering::Relaxed);
+    let at_first = connects();
+    while client.connection_state() == State::Connected && connects() == at_first {
+        sleep(CONNECTION_CHECK).await;
+    }
+}
+
+async fn handle<I: Inbox>(inbox: Arc<I>, message: Message) {
+    let (sequence, deliveries) = message.info().map_or((0, 1), |info| (info.stream_sequence, info.delivered));
+    let sender = Sender::Nats { subject: message.subject.to_string() };
+    let mut answer = AckKind::Ack;
+    for delivery in deliveries_of(&message) {
+        let result = match delivery {
+            Ok(delivery) => in_time(inbox.accept(None, &sender, delivery)).await,
+            Err(refusal) => Err(refusal),
+        };
+        inbox.count(TRANSPORT, outcome(&result));
+        let Err(refusal) = result else { continue };
+        if refusal.is_temporary() {
+            answer = AckKind::Nak(Some(retry_delay(deliveries)));
+        } else {
+            // Its sender gets no answer, so only the log can tell why.
+            tracing::warn!(?sender, sequence, cause = ?refusal.to_string(), "gave up an event from NATS");
+            if matches!(answer, AckKind::Ack) {
+                answer = AckKind::Term;
+            }
+        }
+        if matches!(refusal, Refusal::Unavailable(_)) {
+            break;
+        }
+    }
+    // A lost answer only means another delivery, which is a duplicate.
+    let _ = timeout(ACK_WAIT, message.ack_with(answer)).await;
+}
+
+fn deliveries_of(message: &async_nats::Message) -> Vec<Result<Delivery, Refusal>> {
+    if message.payload.len() > limits::EVENT_BYTES {
+        return vec![Err(Refusal::TooLarge(event::too_large()))];
+    }
+    let (extension, hop_traceparent) = (traceparent(message, "ce-traceparent"), traceparent(message, "traceparent"));
+    let deliver = |Reading { event, envelope_traceparent, .. }| Delivery {
+        event,
+        envelope_traceparent: envelope_traceparent.or(extension),
+        hop_traceparent,
+    };
+    let readings =
+        event::Body::read(&message.payload).map_or_else(|problem| vec![Err(problem)], event::Body::into_readings);
+    readings.into_iter().map(|reading| reading.map(deliver).map_err(Refusal::Invalid)).collect()
+}
+
+/// NATS keeps the case of a header's name, and producers differ in it.
+fn traceparent(message: &async_nats::Message, wanted: &str) -> Option<TraceParent> {
+    let (_, values) =
+        message.headers.as_ref()?.iter().find(|(name, _)| name.to_string().eq_ignore_ascii_case(wanted))?;
+    TraceParent::parse(values.first()?.as_str())
+}
+
+/// A second after the first delivery, and twice as long after each further one.
+fn retry_delay(deliveries: i64) -> Duration {
+    Duration::from_secs(1 << (deliveries.clamp(1, 10) - 1)).min(LONGEST_RETRY_DELAY)
+}
