@@ -1,3 +1,5 @@
 //! Tests against a real API server, a module for each topic. `tests/support` has the kit that they share.
 
+mod chart;
+mod flow;
 mod kit;

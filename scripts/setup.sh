@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Sourced by the scripts beside it and by .ci/run, from the top of the checkout.
+
+tools=$PWD/.tools/env
+# The tests look here first too.
+PATH=$tools/bin:$PATH:/usr/sbin
+
+fail() {
+  printf '%s\n' "$@" >&2
+  exit 1
+}
+
+# Succeeds if the command's output holds a version of at least $1. The first x.y that it prints counts.
+at_least() {
+  local wanted=$1 found
+  shift
+  found=$("$@" 2>/dev/null | grep -Eo '[0-9]+\.[0-9]+' | sed -n 1p) || return 1
+  [ "${found%.*}" -gt "${wanted%.*}" ] || { [ "${found%.*}" -eq "${wanted%.*}" ] && [ "${found#*.}" -ge "${wanted#*.}" ]; }
+}
+
+need_rust() {
+  local wanted
+  wanted=$(sed -n 's/^rust-version = "\([0-9]*\.[0-9]*\).*/\1/p' Cargo.toml)
+  at_least "$wanted" cargo --version || fail "flowtrace needs Rust $wanted or newer. Install it with rustup."
+}
+
+# Installs conda-forge packages into .tools/env.
+install_tools() {
+  local installer action=create
+  installer=$(command -v micromamba || command -v mamba || command -v conda) ||
+    fail "Missing or too old: $*" \
+      "Put them on PATH, or install micromamba, mamba or conda, and this script fetches them into .tools."
+  [ -d "$tools/conda-meta" ] && action=install
+  echo "Installing into .tools: $*" >&2
+  "$installer" "$action" --yes --quiet --prefix "$tools" --override-channels --channel conda-forge "$@" >&2
+  hash -r
+}
+
+# A program of the right name may be of the wrong version, so each is asked.
+need_cluster_tools() {
+  local missing=()
+  at_least 3.4 etcd --version || missing+=(etcd=3.4)
+  { at_least 1.34 kube-apiserver --version && at_least 1.34 kube-controller-manager --version; } ||
+    missing+=(kubernetes-server=1.34.3)
+  at_least 1.33 kubectl version --client || missing+=(kubernetes-client=1.34.3)
+  at_least 4.0 helm version --short || missing+=(kubernetes-helm=4.2)
+  [ ${#missing[@]} -eq 0 ] || install_tools "${missing[@]}"
+}
+
+need_shellcheck() {
+  at_least 0.10 shellcheck --version || install_tools shellcheck=0.11
+}
+
+# Installs the Debian packages that some tests need. If it may not, it prints the line to run and returns 1.
+need_debian_packages() {
+  local missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)
+  at_least 2.9 nats-server --version || missing+=(nats-server)
+  { at_least 2.40 prometheus --version && at_least 2.40 promtool --version; } || missing+=(prometheus)
+  at_least 100.0 chromium --version || missing+=(chromium)
+  at_least 100.0 chromedriver --version || missing+=(chromium-driver)
+  [ ${#missing[@]} -gt 0 ] || return 0
+
+  [ "$(id -u)" -eq 0 ] || as_root=(sudo --non-interactive "${as_root[@]}")
+  if command -v apt-get >/dev/null && "${as_root[@]}" true 2>/dev/null; then
+    echo "Installing from Debian: ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq >&2 &&
+      "${as_root[@]}" apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 &&
+      return 0
+  fi
+  printf '%s\n' "Some tests need more programs. On Debian, run:" \
+    "  sudo apt-get install --no-install-recommends ${missing[*]}" >&2
+  return 1
+}
