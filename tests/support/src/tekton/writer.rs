@@ -72,7 +72,8 @@ impl Writer {
     pub async fn edit_root(&mut self, edit: impl FnOnce(&mut Value)) -> Result<(), Gone> {
         let mut root = self.root().clone();
         edit(&mut root["status"]);
-        self.update(&uid(&self.recorded_root).to_owned(), &root).await
+        let recorded_uid = uid(&self.recorded_root).to_owned();
+        self.update(&recorded_uid, &root).await
     }
 
     /// Brings our copy of a recorded object to the recorded state.
