@@ -2,6 +2,7 @@
 
 mod cluster;
 mod event;
+mod exec;
 mod input;
 
 use std::process::ExitCode;
@@ -21,6 +22,10 @@ enum Command {
     /// Check or send a CDEvent
     #[command(subcommand)]
     Event(event::Command),
+    /// Run a command inside a step, with a span around it
+    Exec(exec::ExecArgs),
+    /// Copy this binary to a path, so that later steps can run it
+    CopySelf(exec::CopySelfArgs),
 }
 
 /// Runs the command that the process was started with.
@@ -39,6 +44,8 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Event(command) => event::run(command),
+        Command::Exec(args) => exec::exec(args),
+        Command::CopySelf(args) => exec::copy_self(args),
     }
 }
 

@@ -1,1 +1,3 @@
 //! Gather, plan, commit, act.
+
+pub mod metrics;

@@ -4,6 +4,7 @@ pub mod binary;
 mod error;
 pub mod http;
 pub mod nats;
+pub mod otlp;
 pub mod sink;
 pub mod tls;
 

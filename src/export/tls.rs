@@ -25,14 +25,7 @@ fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error
 
 /// Trusts the system's roots and those in `authority`, and shows `identity` (a chain and its key) if asked.
 pub fn client_config(authority: Option<&Path>, identity: Option<(&Path, &Path)>) -> anyhow::Result<ClientConfig> {
-    let mut roots = Arc::clone(&SYSTEM_ROOTS);
-    if let Some(path) = authority {
-        for certificate in certificates(path)? {
-            let added = Arc::make_mut(&mut roots).add(certificate);
-            added.with_context(|| format!("{} holds a certificate that cannot be read", path.display()))?;
-        }
-    }
-    let builder = builder()?.with_root_certificates(roots);
+    let builder = builder()?.with_root_certificates(roots(authority)?);
     let Some((chain, key)) = identity else {
         return Ok(builder.with_no_client_auth());
     };
@@ -42,6 +35,18 @@ pub fn client_config(authority: Option<&Path>, identity: Option<(&Path, &Path)>)
     builder
         .with_client_auth_cert(certificates(chain)?, private)
         .with_context(|| format!("{} is not the key of {}", key.display(), chain.display()))
+}
+
+/// The system's roots and those in `authority`.
+pub fn roots(authority: Option<&Path>) -> anyhow::Result<Arc<RootCertStore>> {
+    let mut roots = Arc::clone(&SYSTEM_ROOTS);
+    if let Some(path) = authority {
+        for certificate in certificates(path)? {
+            let added = Arc::make_mut(&mut roots).add(certificate);
+            added.with_context(|| format!("{} holds a certificate that cannot be read", path.display()))?;
+        }
+    }
+    Ok(roots)
 }
 
 /// For a client that speaks plain text only, which so never reads the system's roots.
@@ -55,6 +60,6 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
