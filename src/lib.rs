@@ -6,6 +6,8 @@ mod cli;
 mod controller;
 mod export;
 mod expr;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod intake;
 mod model;
 mod operator;

@@ -1,5 +1,8 @@
 //! The connection to NATS, and publishing to JetStream.
 
+#[cfg(test)]
+mod tests;
+
 use std::{fmt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};

@@ -4,6 +4,8 @@ mod body;
 mod departures;
 mod normalise;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
 mod write;
 

@@ -27,3 +27,6 @@ pub fn cdevent(run: &FlowRun, emitted: &EmittedEvent) -> Value {
     }
     .to_json()
 }
+
+#[cfg(test)]
+mod tests;

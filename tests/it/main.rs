@@ -1,5 +1,6 @@
 //! Tests against a real API server, a module for each topic. `tests/support` has the kit that they share.
 
 mod chart;
+mod event_cli;
 mod flow;
 mod kit;
