@@ -92,6 +92,10 @@ steps:
   # Where they post events. Defaults to this release's Service.
   eventsUrl: ""
 
+stepContextPolicy:
+  # Gives the steps of runs that others create their trace context. The cluster must serve MutatingAdmissionPolicy.
+  enabled: false
+
 nats:
   # A JetStream server, such as nats://nats.nats:4222. Empty uses no broker.
   url: ""
@@ -115,6 +119,36 @@ log:
   format: json
   # A RUST_LOG filter, such as `info,flowtrace=debug`. Empty leaves it to the operator.
   level: ""
+
+monitoring:
+  # This and `alerts` need the Prometheus Operator's CRDs.
+  serviceMonitor:
+    enabled: false
+    # Labels by which your Prometheus selects it.
+    labels: {}
+    interval: 30s
+  alerts:
+    enabled: false
+    # Labels by which your Prometheus selects the rules.
+    labels: {}
+    # PromQL matchers for this release's series. Defaults to the job and namespace that the ServiceMonitor gives.
+    selector: ""
+    # How far back the failure rate and stage durations look.
+    window: 6h
+    # Fires when more than this share of a Flow's runs fail, out of at least minimumRuns.
+    failureRatio: 0.5
+    minimumRuns: 5
+    # Fires when a stage's 90th percentile, without its waits, is above this.
+    slowStageSeconds: 3600
+    # Fires when a span or event has waited this long for its destination.
+    stuckExportSeconds: 900
+  dashboard:
+    # A ConfigMap that holds the Grafana dashboard.
+    enabled: false
+    # Labels by which Grafana's sidecar finds it.
+    labels: {grafana_dashboard: "1"}
+    # Defaults to the release's namespace.
+    namespace: ""
 
 podDisruptionBudget:
   # Takes effect with two or more replicas.

@@ -67,7 +67,8 @@ impl Metrics {
         };
         let flow_runs = durations("cicd_pipeline_run_duration_seconds", "Flow runs, from start to end");
         let stages = durations("flowtrace_stage_duration_seconds", "Stages, without the waits at their gates");
-        let waits = durations("flowtrace_wait_duration_seconds", "Waits at the gates of stages");
+        let waits =
+            durations("flowtrace_wait_duration_seconds", "Waits of stages at their gates, and of tasks for a pod");
         let mut counter = |name, help| Bounded::new(&mut registry, name, help, Counter::default);
         let metrics = Self {
             flow_runs,
@@ -127,6 +128,7 @@ impl Metrics {
                 let labels = [&flow[..], &[Label::Outside("stage", &stage.name)]].concat();
                 self.record_stage(&labels, stage, &status.trace_id);
                 self.record_waits(&labels, earlier, stage, &status.trace_id);
+                self.record_worker_waits(&labels, earlier, stage, &status.trace_id);
             }
         }
     }
@@ -181,6 +183,26 @@ impl Metrics {
             let had_ended = earlier.and_then(|earlier| earlier.waits.get(index)?.completion_time).is_some();
             if let Some(end) = wait.completion_time.or(stage.completion_time).filter(|_| !had_ended) {
                 observe(&series, end.since(wait.start_time).0, trace_id);
+            }
+        }
+    }
+
+    /// The waits of tasks for a pod or runner, which are known once their run has ended.
+    fn record_worker_waits(
+        &self,
+        labels: &[Label],
+        earlier: Option<&StageStatus>,
+        stage: &StageStatus,
+        trace_id: &str,
+    ) {
+        let recorded = earlier.map_or(0, |earlier| earlier.attempts.iter().filter(|run| run.has_ended()).count());
+        let runs = stage.attempts.iter().filter(|run| run.has_ended()).skip(recorded);
+        for attempt in runs.flat_map(|run| &run.timeline.tasks).flat_map(|task| &task.attempts) {
+            if let Some(wait) = &attempt.wait
+                && let Some(end) = wait.end.or(attempt.work.end)
+            {
+                let series = self.waits.series(&[labels, &[Label::Outside("kind", &wait.kind)]].concat());
+                observe(&series, end.since(attempt.work.start).0, trace_id);
             }
         }
     }

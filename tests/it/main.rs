@@ -2,5 +2,8 @@
 
 mod chart;
 mod event_cli;
+mod exec;
 mod flow;
 mod kit;
+mod metrics;
+mod steps;

@@ -1,6 +1,8 @@
+use serde_json::json;
+
 use super::*;
 use crate::{
-    api::{FlowRunSpec, Phase, Wait},
+    api::{Attempt, FlowRunSpec, Phase, Wait},
     model::time::Duration as Length,
 };
 
@@ -15,7 +17,10 @@ fn at(seconds: u64) -> Time {
 fn flow_run(flow: &str, now: u64) -> FlowRun {
     let passed = |seconds| (now >= seconds).then(|| at(seconds));
     let phase = if now >= 120 { Phase::Failed } else { Phase::Running };
+    let waited = json!({"start": at(100), "wait": {"kind": "pod", "end": at(104)}});
+    let timeline = serde_json::from_value(json!({"tasks": [{"attempts": [waited]}]})).unwrap();
     let stage = StageStatus {
+        attempts: vec![Attempt { result: passed(110).map(|_| RunResult::Failure), timeline, ..Default::default() }],
         name: "deploy".into(),
         phase,
         start_time: Some(at(0)),
@@ -63,6 +68,7 @@ fn what_ends_is_observed_once_in_a_series_that_began_at_zero() {
         format!(r#"cicd_pipeline_run_duration_seconds_bucket{{le="120.0",{failed}}} 1 # {{trace_id="{TRACE}"}} 120.0"#),
         format!(r#"flowtrace_stage_duration_seconds_sum{{{FLOW},stage="deploy",result="failure"}} 20.0"#),
         format!(r#"flowtrace_wait_duration_seconds_sum{{{FLOW},stage="deploy",kind="approval"}} 100.0"#),
+        format!(r#"flowtrace_wait_duration_seconds_sum{{{FLOW},stage="deploy",kind="pod"}} 4.0"#),
         format!(r#"cicd_pipeline_run_errors_total{{{FLOW},error_type="Odd\"Reason\n"}} 1"#),
     ] {
         assert_line(&text, &line);
