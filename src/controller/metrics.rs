@@ -23,8 +23,8 @@ const DELIVERY_SECONDS: [f64; 15] =
     [5., 15., 30., 60., 120., 300., 600., 900., 1200., 1800., 3600., 7200., 21_600., 86_400., 604_800.];
 const RECONCILE_SECONDS: [f64; 9] = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1., 5., 30.];
 
-const FLOW_RESULTS: [RunResult; 5] =
-    [RunResult::Success, RunResult::Failure, RunResult::Error, RunResult::Timeout, RunResult::Cancellation];
+const FLOW_RESULTS: [RunResult; 4] =
+    [RunResult::Success, RunResult::Failure, RunResult::Timeout, RunResult::Cancellation];
 
 type Durations = Bounded<HistogramWithExemplars<[(&'static str, String); 1]>>;
 
@@ -145,11 +145,7 @@ impl Metrics {
         };
         let Some(start) = status.start_time else { return };
         let _ = FLOW_RESULTS.map(series);
-        let (Some(mut result), Some(end)) = (status.phase.result(), status.completion_time) else { return };
-        let decisive = status.stages.iter().find(|stage| stage.name == status.stage);
-        if result == RunResult::Failure && decisive.and_then(StageStatus::result) == Some(RunResult::Error) {
-            result = RunResult::Error;
-        }
+        let (Some(result), Some(end)) = (status.phase.result(), status.completion_time) else { return };
         observe(&series(result), end.since(start).0, &status.trace_id);
         if result.is_failure() {
             let reason = clip(if status.reason.is_empty() { result.as_str() } else { &status.reason }, 64);
