@@ -40,6 +40,8 @@ impl Period {
 
     /// The time for which a run was pending. One second is no more than Tekton's rounding.
     pub fn of_pending(attempt: &Attempt, now: Time) -> Option<Self> {
+        // A run that was never seen may never have existed.
+        attempt.uid.as_ref()?;
         let first_task = attempt.timeline.tasks.iter().filter(|task| !task.is_skipped()).map(|task| task.start()).min();
         let end = attempt.executing_time.or(first_task).or(attempt.completion_time).unwrap_or(now);
         Some(Self::new(attempt.start_time, end)).filter(|pending| pending.duration() > Duration::seconds(1))

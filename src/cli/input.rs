@@ -64,6 +64,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> anyhow::Result<String> {
 }
 
 fn parse_objects(text: &str) -> anyhow::Result<Vec<Value>> {
+    let text = without_fence(text);
     let documents = if text.trim_start().starts_with(['{', '[']) {
         // YAML can start that way too, but a file that is neither was most likely meant as JSON.
         let json: Result<Vec<Value>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
@@ -84,6 +85,12 @@ fn parse_objects(text: &str) -> anyhow::Result<Vec<Value>> {
     Ok(objects)
 }
 
+/// Text copied from a ticket comes in a Markdown fence. The first line end stays, for line numbers.
+fn without_fence(text: &str) -> &str {
+    let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    fenced.map_or(text, |rest| rest.trim_start_matches(|c| c != '\n'))
+}
+
 /// `yes`, `no`, `on` and `off` are booleans, as they are to kubectl.
 fn parse_yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     // The default budget suits a configuration file. This one grows with the text, so that it
@@ -98,10 +105,25 @@ fn parse_yaml(text: &str) -> anyhow::Result<Vec<Value>> {
     options.budget = Some(budget);
     // A snippet could show a secret from the file.
     options.with_snippet = false;
-    // A short commit such as 12e4567 is no number.
-    options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
-    serde_saphyr::from_multiple_with_options(text, options)
+    serde_saphyr::from_multiple_with_options(text, options.clone())
+        .or_else(|error| match error {
+            serde_saphyr::Error::NonFiniteFloat { .. } => {
+                serde_saphyr::from_multiple_with_options(&quote_overflowing_numbers(text), options)
+            }
+            _ => Err(error),
+        })
         .map_err(|error| anyhow!("not valid YAML: {}", text::message(&error.to_string())))
+}
+
+/// To kubectl a short commit such as `12e4567` is text, being too large for a number, so it writes no quotes.
+fn quote_overflowing_numbers(text: &str) -> String {
+    let overflows =
+        |word: &str| word.starts_with(|c: char| c.is_ascii_digit()) && word.parse().is_ok_and(f64::is_infinite);
+    let quote = |line: &str| match line.trim_end().rsplit_once(' ') {
+        Some((start, word)) if start.ends_with([':', '-']) && overflows(word) => format!("{start} '{word}'\n"),
+        _ => format!("{line}\n"),
+    };
+    text.lines().map(quote).collect()
 }
 
 fn flatten(value: Value, objects: &mut Vec<Value>) -> anyhow::Result<()> {
@@ -146,6 +168,7 @@ mod tests {
         let wide = |unit: fn(u16) -> [u8; 2], text: &str| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
         for form in [
             yaml.into(),
+            format!("```yaml\n{yaml}```\n").into(),
             format!("\u{feff}{}", yaml.replace('\n', "\r\n")).into(),
             wide(u16::to_le_bytes, &format!("\u{feff}{yaml}")),
             wide(u16::to_be_bytes, yaml),

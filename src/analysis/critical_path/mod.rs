@@ -3,6 +3,9 @@
 //! The path is found backwards. It ends with whatever ended last, and before each item stands the
 //! one of its dependencies that ended last. Its segments lie end to end, so their times add up.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{HashMap, HashSet};
 
 use super::period::Period;

@@ -80,7 +80,7 @@ fn context(run: &PipelineRun, params: &Values) -> GivenContext {
             && id.bytes().all(|byte| byte.is_ascii_graphic())
             && !id.contains("$(")
     };
-    let is_time = |time: &&str| time.len() <= 64 && Time::parse_lenient(time).is_some();
+    let is_time = |time: &&str| (1..=64).contains(&time.len()) && !time.contains("$(");
     let carrier =
         annotation(&run.metadata, SPAN_CONTEXT_ANNOTATION).and_then(|json| serde_json::from_str::<Value>(json).ok());
     GivenContext {

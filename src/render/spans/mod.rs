@@ -3,6 +3,8 @@
 mod attributes;
 mod stage;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -1,7 +1,5 @@
 //! A stage's span, with its waits and attempts.
 
-use serde_json::Value;
-
 use super::{
     Scope,
     attributes::{Outcome, keys, set_some, set_vcs},
@@ -118,15 +116,14 @@ fn set_approvals(span: &mut Span, approvals: &[ApprovalRecord]) {
 }
 
 fn set_event(span: &mut Span, stored: &StoredEvent) {
-    let event = serde_json::to_value(&stored.event).unwrap_or_default();
-    for (key, pointer) in [
-        ("cloudevents.event_id", "/context/id"),
-        ("cloudevents.event_source", "/context/source"),
-        ("cloudevents.event_type", "/context/type"),
-        ("cloudevents.event_subject", "/subject/id"),
+    let event = &stored.event;
+    for (key, value) in [
+        ("cloudevents.event_id", event.id()),
+        ("cloudevents.event_source", event.source()),
+        ("cloudevents.event_type", event.event_type()),
+        ("cloudevents.event_subject", event.subject_id()),
     ] {
-        let value = event.pointer(pointer).and_then(Value::as_str);
-        set_some(span, key, value.map(|value| text::clip(value, limits::MESSAGE_BYTES)).as_deref());
+        set_some(span, key, Some(&text::clip(value, limits::MESSAGE_BYTES)));
     }
     span.links.extend(stored.hop_traceparent.as_deref().and_then(TraceParent::parse));
 }

@@ -1,0 +1,66 @@
+//! Follows a flow run until it ends.
+
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+
+use super::{Snapshot, live::Cluster, print, remark};
+use crate::{
+    api::Phase,
+    cli::waterfall::{self, Screen},
+};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// How long the cluster may be away, as it is while its API server restarts.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Redraws the waterfall on a terminal. Elsewhere, says on standard error when a stage moves on.
+pub async fn until_ended(cluster: &Cluster, mut snapshot: Snapshot) -> anyhow::Result<Snapshot> {
+    let mut progress = Progress::default();
+    let mut last_answer = Instant::now();
+    while !snapshot.flow_run.has_ended() {
+        progress.show(&snapshot)?;
+        tokio::time::sleep(INTERVAL).await;
+        match cluster.snapshot(snapshot.flow_run.name()).await {
+            Ok(Some(next)) if next.flow_run.uid() == snapshot.flow_run.uid() => {
+                (snapshot, last_answer) = (next, Instant::now())
+            }
+            Ok(_) => bail!("FlowRun {} was deleted before it was seen to end", snapshot.flow_run.name()),
+            Err(error) if last_answer.elapsed() > PATIENCE => return Err(error),
+            Err(_) => {}
+        }
+    }
+    print(&progress.eraser())?;
+    Ok(snapshot)
+}
+
+#[derive(Default)]
+struct Progress {
+    /// How many lines stand on the terminal.
+    drawn: usize,
+    /// What was last said of each stage.
+    said: Vec<String>,
+}
+
+impl Progress {
+    fn show(&mut self, Snapshot { flow_run, now }: &Snapshot) -> anyhow::Result<()> {
+        let screen = Screen::of_standard_output();
+        let Some(height) = screen.height else {
+            let stages = flow_run.stages().iter().filter(|stage| stage.phase != Phase::Pending);
+            let lines: Vec<String> =
+                stages.map(|stage| format!("{}: {}. {}", stage.name, stage.phase, stage.message)).collect();
+            lines.iter().filter(|line| !self.said.contains(line)).for_each(|line| remark(line.trim_end()));
+            self.said = lines;
+            return Ok(());
+        };
+        // Lines that scroll off the top cannot be redrawn.
+        let lines = waterfall::draw_live(flow_run, *now, screen, height.saturating_sub(1));
+        print(&format!("{}{}\n", self.eraser(), lines.join("\n")))?;
+        self.drawn = lines.len();
+        Ok(())
+    }
+
+    fn eraser(&self) -> String {
+        if self.drawn == 0 { String::new() } else { format!("\r\x1b[{}A\x1b[J", self.drawn) }
+    }
+}

@@ -1,0 +1,119 @@
+//! The waterfall itself: a time axis, and a bar for each row.
+
+use std::collections::HashSet;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::{
+    screen::{Ink, Screen, fit, neutralise, short},
+    tree::{Row, text},
+};
+use crate::{
+    analysis::{critical_path::Segment, period::Period},
+    api::FlowRun,
+    model::{
+        ids,
+        time::{Duration, Time},
+        trace::SpanId,
+    },
+    render::spans::{keys, stage_span_id},
+};
+
+/// The marks before a name, and the duration after it.
+const MARGINS: usize = 4 + 9;
+const NARROWEST_BAR: usize = 8;
+/// The distances between ticks that people read with ease, in seconds.
+const TICKS: [u64; 16] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200, 86_400];
+
+pub struct Chart {
+    screen: Screen,
+    whole: Period,
+    name_columns: usize,
+    bar_columns: usize,
+    critical: HashSet<SpanId>,
+}
+
+impl Chart {
+    pub fn new(flow_run: &FlowRun, rows: &[Row], path: &[Segment], screen: Screen) -> Option<Self> {
+        let root = rows.first()?.span;
+        let longest = rows.iter().map(|row| row.branch.width() + row.label().width()).max()?;
+        let room = screen.width().saturating_sub(MARGINS);
+        let widest = screen.columns.map_or(longest, |_| (room * 3 / 5).min(room.saturating_sub(NARROWEST_BAR)));
+        let name_columns = longest.min(widest);
+
+        let tasks = path.iter().filter_map(|segment| segment.task);
+        let mut critical: HashSet<SpanId> =
+            tasks.flat_map(|task| task.parent.iter().chain([&task.id])).map(|id| ids::task_span_id(id)).collect();
+        critical.extend(path.iter().filter_map(|segment| Some(stage_span_id(flow_run, &segment.stage?.name))));
+        let bar_columns = room.saturating_sub(name_columns).max(if screen.columns.is_some() { 1 } else { 40 });
+        Some(Self { screen, whole: Period::new(root.start, root.end), name_columns, bar_columns, critical })
+    }
+
+    pub fn axis(&self) -> String {
+        let seconds = self.whole.duration().0.as_secs();
+        let least = seconds.div_ceil((self.bar_columns as u64 / 8).max(1));
+        let step = TICKS.into_iter().find(|step| *step >= least).unwrap_or(least.next_multiple_of(86_400));
+        let mut axis = String::new();
+        for tick in (0..=seconds / step).map(|count| Duration::seconds(count * step)) {
+            let (column, label) = (self.position(self.whole.start + tick).round() as usize, tick.to_string());
+            if column + label.len() <= self.bar_columns && (axis.is_empty() || column > axis.len()) {
+                axis = format!("{axis:column$}{label}");
+            }
+        }
+        format!("{}{}", " ".repeat(self.name_columns + MARGINS), self.screen.paint(Ink::Dim, &axis))
+    }
+
+    /// The columns from the start of the bars to `time`.
+    fn position(&self, time: Time) -> f64 {
+        let whole = self.whole.duration().0.as_secs_f64().max(0.001);
+        time.since(self.whole.start).0.as_secs_f64() / whole * self.bar_columns as f64
+    }
+
+    pub fn line(&self, rows: &[Row], index: usize, row: &Row) -> String {
+        let paint = |ink, text: &str| self.screen.paint(ink, text);
+        let is_critical = self.critical.contains(&row.span.span_id);
+        let (symbol, ink) = symbol(row);
+        let is_skipped = row.result() == Some("skip");
+        let name_ink = match row.parent {
+            _ if is_skipped || row.is_wait() => Ink::Dim,
+            None | Some(0) => Ink::Bold,
+            _ => Ink::Plain,
+        };
+        let name = fit(&format!("{}{}", row.branch, row.label()), self.name_columns);
+        let (branch, name) = name.strip_prefix(&row.branch).map_or(("", name.as_str()), |name| (&row.branch, name));
+        let mark = paint(Ink::Cyan, if is_critical { "◆" } else { " " });
+        let start = format!("{mark} {} {}{}", paint(ink, symbol), paint(Ink::Dim, branch), paint(name_ink, name));
+        if is_skipped {
+            let why = fit(&neutralise(text(row.span, keys::MESSAGE).unwrap_or_default()), self.bar_columns);
+            return format!("{start} {}", paint(Ink::Dim, format!("skipped {why}").trim_end()));
+        }
+
+        let owner = super::tree::lineage(rows, index).find(|row| row.span.attribute(keys::CRITICAL_PATH).is_some());
+        let on_path = index == 0 || is_critical || owner.is_some_and(|task| self.critical.contains(&task.span.span_id));
+        let bar_ink = match ink {
+            _ if row.is_wait() => Ink::Dim,
+            Ink::Red | Ink::Yellow => ink,
+            _ if on_path => Ink::Cyan,
+            _ => Ink::Blue,
+        };
+        let from = (self.position(row.span.start).round() as usize).min(self.bar_columns - 1);
+        let to = (self.position(row.span.end).round() as usize).min(self.bar_columns);
+        let bar = match to.saturating_sub(from) {
+            0 => "▏".to_owned(),
+            length => if row.is_wait() { "░" } else { "█" }.repeat(length),
+        };
+        format!("{start} {:>7} {}{}", short(row.span.end.since(row.span.start)), " ".repeat(from), paint(bar_ink, &bar))
+    }
+}
+
+pub fn symbol(row: &Row) -> (&'static str, Ink) {
+    match row.result() {
+        _ if row.is_going() => ("▸", Ink::Blue),
+        None => (" ", Ink::Plain),
+        Some("success") => ("✓", Ink::Green),
+        Some("skip") => ("-", Ink::Dim),
+        Some("cancellation") => ("⊘", Ink::Yellow),
+        Some(_) if row.is_ignored() => ("!", Ink::Yellow),
+        Some(_) => ("✗", Ink::Red),
+    }
+}
