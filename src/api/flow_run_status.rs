@@ -66,6 +66,9 @@ pub struct FlowRunStatus {
     /// What each destination of spans and events has answered.
     #[serde(default, skip_serializing_if = "is_default")]
     pub exports: Vec<ExportLedger>,
+    /// When nothing was left to send.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settled_time: Option<Time>,
     /// Succeeded, as Tekton has it, and Exported once every span and event is acknowledged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub conditions: Vec<Condition>,
@@ -165,9 +168,6 @@ pub struct ActionRecord {
     /// To which attempt of that stage.
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempt: Option<u32>,
-    /// Why.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub comment: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -181,6 +181,9 @@ pub struct ExportLedger {
     /// Why some of those never arrived.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lost: Option<String>,
+    /// How many of those passed their deadline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expired: u32,
     /// Why the rest has not arrived yet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retrying: Option<String>,

@@ -4,6 +4,7 @@ mod action;
 mod condition;
 #[cfg(test)]
 mod crds;
+mod emitted;
 mod flow;
 mod flow_run;
 mod flow_run_status;

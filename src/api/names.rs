@@ -6,7 +6,7 @@ pub const STAGE_LABEL: &str = "flowtrace.dev/stage";
 /// With the value `true`, lets the Flows of a Secret's namespace use it.
 pub const USABLE_LABEL: &str = "flowtrace.dev/usable";
 
-/// On a run that we created: `<FlowRun UID>/<attempt>/<run name>`. A copy of the run has another name.
+/// On a run that we created: `<FlowRun>/<its UID>/<stage>/<attempt>/<run>`. A copy of the run has another name.
 pub const OWNER_ANNOTATION: &str = "flowtrace.dev/owner";
 /// On a run whose outcome a FlowRun has recorded: the run's own UID. It never opens a flow run again.
 pub const RECORDED_ANNOTATION: &str = "flowtrace.dev/recorded";

@@ -78,7 +78,21 @@ pub struct StageStatus {
     pub emitted: Vec<EmittedEvent>,
 }
 
+/// The reason of a stage before the one at which its flow run entered.
+pub const PASSED_OVER: &str = "PassedOver";
+/// The reason of a stage that a rerun took from the flow run which it repeats.
+pub const KEPT: &str = "KeptFromEarlierRun";
+
 impl StageStatus {
+    /// Whether the stage was settled before its flow run opened, and so did no work in it.
+    pub fn was_carried_over(&self) -> bool {
+        self.reason == PASSED_OVER || self.reason == KEPT
+    }
+
+    pub fn open_wait(&self, kind: WaitKind) -> Option<&Wait> {
+        self.waits.iter().find(|wait| wait.kind == kind && wait.completion_time.is_none())
+    }
+
     /// Its span's result. Unlike the phase, this tells a fault of the system from failed work.
     pub fn result(&self) -> Option<RunResult> {
         let is_error = self.attempts.last().is_some_and(|attempt| attempt.result == Some(RunResult::Error));
@@ -183,7 +197,8 @@ impl Attempt {
     pub fn observe(&mut self, run: &Run) {
         self.uid = Some(run.uid.clone());
         self.pipeline.clone_from(&run.pipeline);
-        self.start_time = run.created;
+        self.pipeline_run.clone_from(&run.name);
+        self.start_time = run.started.map_or(run.created, |started| started.min(run.created));
         self.executing_time = self.executing_time.or(run.started);
     }
 

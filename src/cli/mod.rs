@@ -4,6 +4,7 @@ mod cluster;
 mod event;
 mod exec;
 mod input;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the operator
+    Operator(Box<crate::operator::Args>),
+    /// Check Flows, with no cluster
+    Validate(validate::Args),
     /// Check or send a CDEvent
     #[command(subcommand)]
     Event(event::Command),
@@ -43,6 +48,8 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Operator(args) => crate::operator::run(*args).map(|()| ExitCode::SUCCESS),
+        Command::Validate(args) => validate::run(args),
         Command::Event(command) => event::run(command),
         Command::Exec(args) => exec::exec(args),
         Command::CopySelf(args) => exec::copy_self(args),

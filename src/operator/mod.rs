@@ -1,1 +1,122 @@
-//! Wires the operator together.
+//! Wires the operator together, and stops it cleanly.
+
+mod admin;
+mod args;
+mod leadership;
+mod logging;
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+pub use args::Args;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    controller::{Controller, Outlets},
+    export::{
+        self,
+        otlp::{OtlpClient, OtlpConfig},
+        sink::Sink,
+    },
+    intake::{self, http::TokenReviewer, server::Tls},
+    store::Cluster,
+};
+
+/// Less than the 30 s after which Kubernetes kills a pod.
+const STOP_DEADLINE: Duration = Duration::from_secs(20);
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    logging::install(args.log_format);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(worker_threads()).enable_all().build()?;
+    let result = runtime.block_on(serve(args));
+    runtime.shutdown_background();
+    result
+}
+
+/// The API server sets the pace, so more threads on a large node would only take memory.
+fn worker_threads() -> usize {
+    std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4))
+}
+
+async fn serve(args: Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (client, default_namespace) = connect().await?;
+    let tls = args
+        .tls_cert_file
+        .as_ref()
+        .zip(args.tls_key_file.as_ref())
+        .map(|(certificate, key)| Tls::load(certificate, key))
+        .transpose()?;
+    let broker = export::nats::connect(&args.nats).await?;
+    let outlets = outlets(&args, broker.clone())?;
+    let intake_listener = TcpListener::bind(args.listen).await.with_context(|| format!("--listen {}", args.listen))?;
+    let admin_listener =
+        TcpListener::bind(args.admin_listen).await.with_context(|| format!("--admin-listen {}", args.admin_listen))?;
+    let (intake_address, admin_address) = (intake_listener.local_addr()?, admin_listener.local_addr()?);
+    tracing::info!(intake = %intake_address, admin = %admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
+
+    let cluster = Cluster::new(client.clone());
+    let controller = Controller::new(cluster.clone(), args.config(), outlets);
+    let election = args.election(cluster, &default_namespace, intake_address);
+    let (stop, never) = (CancellationToken::new(), CancellationToken::new());
+    let mut background = JoinSet::new();
+    background.spawn(controller.clone().run());
+    background.spawn(intake::server::serve(
+        admin_listener,
+        admin::router(controller.clone(), stop.clone()),
+        None,
+        never,
+    ));
+
+    let mut stopping = JoinSet::new();
+    let router = intake::http::router(controller.clone(), TokenReviewer::new(client, &args.token_audience));
+    stopping.spawn(intake::server::serve(intake_listener, router, tls, stop.clone()));
+    stopping.spawn(leadership::run(controller.clone(), election, stop.clone()));
+    if let Some(broker) = broker {
+        let (nats, stop) = (args.nats, stop.clone());
+        stopping.spawn(async move {
+            if stop.run_until_cancelled(controller.until_ready()).await.is_some() {
+                intake::nats::consume(broker, nats.stream, nats.subject_prefix, nats.consumer, controller, stop).await;
+            }
+        });
+    }
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = background.join_next() => return Err(anyhow!("a part of the operator has stopped: {ended:?}")),
+        ended = stopping.join_next() => return Err(anyhow!("a part of the operator has stopped: {ended:?}")),
+    }
+    tracing::info!("stopping");
+    stop.cancel();
+    let _ = tokio::time::timeout(STOP_DEADLINE, stopping.join_all()).await;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+async fn connect() -> anyhow::Result<(kube::Client, String)> {
+    let mut config = kube::Config::infer().await.map_err(|error| {
+        anyhow!("there is no cluster to connect to. Set KUBECONFIG, or run the operator in a pod with a service account: {error}")
+    })?;
+    // A request that is repeated unseen could meet its own object, or outlive the lease.
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    let namespace = config.default_namespace.clone();
+    Ok((kube::Client::try_from(config).context("the kubeconfig cannot be used")?, namespace))
+}
+
+fn outlets(args: &Args, broker: Option<async_nats::Client>) -> anyhow::Result<Outlets> {
+    let backend = OtlpConfig::from_env(|name| std::env::var(name).ok())?.map(OtlpClient::new).transpose()?;
+    if backend.is_none() {
+        tracing::info!(
+            "spans go only to the backends that Flows name. Set OTEL_EXPORTER_OTLP_ENDPOINT for a default one"
+        );
+    }
+    let sink = args.sink.as_ref().map(|url| Sink::new(url, &[])).transpose().context("--sink")?;
+    Ok(Outlets::new(backend, sink, broker, args.nats.subject_prefix.clone()))
+}

@@ -1,1 +1,164 @@
 //! Decisions: a snapshot and a time in, the next status and effects out.
+
+pub mod actions;
+pub mod admit;
+mod attempts;
+mod emit;
+pub mod exports;
+pub mod flow_status;
+mod gates;
+pub mod history;
+pub mod identity;
+pub mod matching;
+mod pass;
+pub mod request;
+mod rerun;
+mod scope;
+pub mod senders;
+pub mod slots;
+mod summary;
+#[cfg(test)]
+mod tests;
+pub mod validate;
+
+use std::collections::BTreeMap;
+
+use self::{exports::Outlets, pass::Pass, request::RunRequest, slots::SlotView};
+use crate::{
+    api::{ExportLedger, FlowAction, FlowActionStatus, FlowRun, FlowRunStatus, FlowSlotSpec, FlowSpec, LastSuccess},
+    model::{run::Run, time::Time},
+};
+
+/// All that a decision about one flow run depends on.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub flow_run: FlowRun,
+    pub flow: FlowState,
+    /// Its runs, by stage and attempt. One that is not listed is known not to exist.
+    pub runs: BTreeMap<(String, u32), RunState>,
+    /// Its concurrency groups, by the name of their FlowSlot.
+    pub slots: BTreeMap<String, SlotView>,
+    /// The FlowActions that have no answer yet, oldest first.
+    pub actions: Vec<FlowAction>,
+    /// Whether the API server holds a FlowAction's user to its real caller.
+    pub callers_verified: bool,
+    /// The Flow's spec as it is now, if it is valid. Only a rerun needs it.
+    pub current_definition: Option<FlowSpec>,
+    /// By stage, from other flow runs.
+    pub last_success: BTreeMap<String, LastSuccess>,
+    pub outlets: Outlets,
+    /// What destinations have answered since the last commit.
+    pub receipts: Vec<ExportLedger>,
+    /// Whether a finalizer keeps a run that we create until it is recorded.
+    pub hold_runs: bool,
+}
+
+impl Snapshot {
+    /// A flow run and nothing else.
+    pub fn of(flow_run: FlowRun) -> Self {
+        Self {
+            flow_run,
+            flow: FlowState::Active,
+            runs: BTreeMap::new(),
+            slots: BTreeMap::new(),
+            actions: Vec::new(),
+            callers_verified: false,
+            current_definition: None,
+            last_success: BTreeMap::new(),
+            outlets: Outlets::default(),
+            receipts: Vec::new(),
+            hold_runs: true,
+        }
+    }
+
+    /// Whether all that has happened is that its first run was created ahead of the commit.
+    pub fn is_only_started(&self) -> bool {
+        let is_untouched = |state: &RunState| matches!(state, RunState::Found(run) if run.held && run.started.is_none() && run.end.is_none() && run.deleted.is_none());
+        self.flow_run.status.is_none()
+            && self.flow_run.spec.runs.is_empty()
+            && self.runs.len() == 1
+            && self.runs.values().all(is_untouched)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowState {
+    Active,
+    Suspended,
+    Deleted,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    Found(Box<Run>),
+    /// A run of somebody else has this name, which we asked for.
+    NameTaken(String),
+    /// The API server will not create it.
+    Refused(String),
+    /// The API server cannot create it for now.
+    Delayed(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    /// If set, the rest is void: do this, add its outcome to the snapshot and plan again.
+    pub first: Option<Prerequisite>,
+    pub status: FlowRunStatus,
+    /// To apply once `status` is stored. Each comes back until the snapshot shows it done.
+    pub effects: Vec<Effect>,
+    /// When the clock alone will change the plan.
+    pub wake_at: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Prerequisite {
+    ReadSlot(String),
+    ClaimSlot {
+        name: String,
+        claim: FlowSlotSpec,
+    },
+    /// A run that follows from stored facts which cannot change, and so need not wait for a commit.
+    StartRun(RunRequest),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    StartRun(RunRequest),
+    CancelRun {
+        name: String,
+        uid: String,
+    },
+    /// Takes our finalizer off a run and marks it as recorded.
+    ReleaseRun {
+        name: String,
+        uid: String,
+    },
+    OpenRerun(Box<FlowRun>),
+    Answer {
+        action: String,
+        status: FlowActionStatus,
+    },
+    /// Takes our finalizer off the FlowRun.
+    Release,
+    /// Deletes a `Pending` FlowRun whose chain never started, so that the chain still can.
+    Discard,
+}
+
+pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
+    Pass::new(snapshot, now).run()
+}
+
+/// Whether `next` only adds bookkeeping to `stored`, which can wait to share a later write.
+/// Without `hold_runs` a run's UID cannot, since nothing else keeps a pruned run from being created again.
+pub fn is_bookkeeping(stored: &FlowRunStatus, next: &FlowRunStatus, hold_runs: bool) -> bool {
+    let essence = |status: &FlowRunStatus| {
+        let mut status = status.clone();
+        status.exports.clear();
+        for attempt in status.stages.iter_mut().flat_map(|stage| &mut stage.attempts).filter(|_| hold_runs) {
+            (attempt.uid, attempt.start_time) = (None, Time::default());
+            attempt.pipeline.clear();
+        }
+        status
+    };
+    essence(stored) == essence(next)
+}

@@ -8,6 +8,7 @@ mod reduce;
 mod skipped;
 mod tasks;
 mod vcs;
+pub mod writes;
 
 pub use objects::{PipelineRun, TaskRun};
 pub use reduce::{Family, reduce};

@@ -156,6 +156,16 @@ impl PipelineRun {
         self.status.ending().is_some()
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.spec.status.contains("Cancelled") || self.spec.status.contains("Stopped")
+    }
+
+    /// Whether Tekton is running tasks of it, or may yet.
+    pub fn may_do_work(&self) -> bool {
+        let is_stillborn = self.is_cancelled() && self.status.start_time.is_none();
+        !self.has_ended() && !is_stillborn && self.metadata.deletion_timestamp.is_none()
+    }
+
     /// The kind and name of each child that Tekton has created for it.
     pub fn child_references(&self) -> impl Iterator<Item = (&str, &str)> {
         self.status.children().map(|(kind, name, _)| (kind, name))

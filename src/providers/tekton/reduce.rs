@@ -55,7 +55,7 @@ pub fn reduce(run: &PipelineRun, family: &Family, settings: &Settings) -> Run {
             message: text::message(&condition.message),
         }),
         results: values(&status.results),
-        cancel_requested: run.spec.status.contains("Cancelled") || run.spec.status.contains("Stopped"),
+        cancel_requested: run.is_cancelled(),
         deleted: api::deleted(metadata),
         held: metadata.finalizers.iter().flatten().any(|finalizer| finalizer == names::RUN_FINALIZER),
         timeline: descendants.timeline,

@@ -62,12 +62,12 @@ fn an_event_carries_its_chain_trace_and_causes() {
         "customData": {"team": "shop", "platform": {"traceparent": TRACEPARENT, "flow_start_time": START, "hops": 2}},
         "customDataContentType": "application/json",
     });
-    assert_eq!(cdevent(&flow_run(SpecVersion::V0_5_1), &emitted), expected);
+    assert_eq!(flow_run(SpecVersion::V0_5_1).cdevent(&emitted), expected);
 }
 
 #[test]
 fn a_first_event_has_no_links_and_no_hops() {
-    let event = cdevent(&flow_run(SpecVersion::V0_5_1), &emitted("dev.cdevents.build.finished.0.3.0"));
+    let event = flow_run(SpecVersion::V0_5_1).cdevent(&emitted("dev.cdevents.build.finished.0.3.0"));
     assert_eq!(event["context"].get("links"), None);
     assert_eq!(event["customData"]["platform"].get("hops"), None);
 }
@@ -91,7 +91,7 @@ fn every_type_is_valid_in_both_versions_and_reads_back_without_departures() {
 
             let follows = vec!["cause".to_owned(); index % 2];
             let emitted = EmittedEvent { content, follows, last: index % 3 == 0, ..emitted(kind.full_type()) };
-            let event = cdevent(&flow_run(version), &emitted);
+            let event = flow_run(version).cdevent(&emitted);
             testkit::events::assert_valid(&event);
             assert_eq!(CdEvent::read(event).unwrap().1, [""; 0], "{}", kind.full_type());
         }

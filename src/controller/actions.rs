@@ -1,0 +1,90 @@
+//! Reads and answers FlowActions.
+
+use serde_json::json;
+
+use super::{
+    leader::Leader,
+    rows::{ActionRow, By},
+};
+use crate::{
+    api::{ActionKind, FlowAction, FlowActionSpec, FlowActionStatus, Verdict},
+    plan::actions::answer,
+    store::{self, Key, Kind, StoreError},
+};
+
+/// The words with which the chart's admission policy refuses a forged user.
+const POLICY_REFUSAL: &str = "spec.user must be the caller";
+const ACTIONS_AT_ONCE: usize = 16;
+
+impl Leader {
+    /// Read past the cache: an action that was refused must never be judged again.
+    pub(super) async fn unanswered_actions(&self, flow_run: &Key) -> Result<Vec<FlowAction>, StoreError> {
+        let mut rows = self.actions.tagged(By::Unanswered(flow_run).tag());
+        rows.sort_by_key(|row| row.version);
+        if rows.len() > ACTIONS_AT_ONCE {
+            self.queue.add(super::queue::Work::FlowRun(flow_run.clone()));
+        }
+        let mut actions = Vec::new();
+        for row in rows.iter().take(ACTIONS_AT_ONCE) {
+            let Some(object) = self.cluster.get(Kind::FLOW_ACTION, &row.key).await? else {
+                self.actions.remove(&row.key, row.version);
+                continue;
+            };
+            self.actions.put(&object, ActionRow::reduce);
+            actions.extend(
+                object
+                    .decode::<FlowAction>()
+                    .ok()
+                    .filter(|action| action.status.is_none() && action.spec.flow_run == *flow_run.name),
+            );
+        }
+        Ok(actions)
+    }
+
+    /// Asks the API server to admit an action in somebody else's name, and sees whether it would.
+    pub(super) async fn are_callers_verified(&self, namespace: &str) -> Result<bool, StoreError> {
+        let spec = FlowActionSpec {
+            action: ActionKind::Approve,
+            flow_run: "policy-probe".to_owned(),
+            user: "flowtrace:policy-probe".to_owned(),
+            ..FlowActionSpec::default()
+        };
+        match self
+            .cluster
+            .try_create(Kind::FLOW_ACTION, namespace, &FlowAction::new("flowtrace-policy-probe", spec))
+            .await
+        {
+            Err(StoreError::Refused { message, .. }) => Ok(message.contains(POLICY_REFUSAL)),
+            // Admission comes before the check of the name.
+            Ok(()) | Err(StoreError::Conflict(_)) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn answer(&self, action: &Key, status: &FlowActionStatus) -> Result<(), StoreError> {
+        let patch = json!([{"op": "test", "path": "/status", "value": null}, {"op": "add", "path": "/status", "value": status}]);
+        match self.cluster.patch_status(Kind::FLOW_ACTION, action, &patch).await {
+            Ok(object) => drop(self.actions.put(&object, ActionRow::reduce)),
+            Err(StoreError::NotFound(_)) => {}
+            Err(error) => return Err(error),
+        }
+        tracing::info!(%action, verdict = ?status.phase, reason = status.reason, "an action is answered");
+        Ok(())
+    }
+
+    pub(super) async fn refuse_without_flow_run(
+        &self,
+        flow_run: &Key,
+        actions: &[FlowAction],
+    ) -> Result<(), StoreError> {
+        let message = format!(
+            "spec.flowRun: there is no FlowRun {flow_run}. See: kubectl get flowruns -n {}",
+            flow_run.namespace
+        );
+        let status = answer(Verdict::Refused, "NoSuchFlowRun", &message, store::now());
+        for action in actions {
+            self.answer(&Key::of(&action.metadata), &status).await?;
+        }
+        Ok(())
+    }
+}

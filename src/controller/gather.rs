@@ -1,0 +1,170 @@
+//! Gathers all that a decision about one flow run depends on.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    leader::Leader,
+    rows::{By, FlowRow, RunRow},
+};
+use crate::{
+    api::{self, ActionKind, FlowAction, FlowRun, LastSuccess},
+    model::{limits, run::Run},
+    plan::{FlowState, RunState, Snapshot, flow_status},
+    providers::tekton::{self, Family},
+    store::{self, Key, StoreError},
+};
+
+impl Leader {
+    pub(super) async fn gather(&self, flow_run: FlowRun, actions: Vec<FlowAction>) -> Result<Snapshot, StoreError> {
+        let key = Key::of(&flow_run.metadata);
+        let (flow, state) = self.flow_of(&flow_run).await?;
+        let asks = |kinds: &[ActionKind]| actions.iter().any(|action| kinds.contains(&action.spec.action));
+        let callers_verified =
+            asks(&[ActionKind::Approve, ActionKind::Reject]) && self.are_callers_verified(&key.namespace).await?;
+        let current_definition = flow
+            .as_ref()
+            .filter(|flow| flow.is_ready() && asks(&[ActionKind::Rerun]))
+            .map(|flow| flow.flow.spec.clone());
+        Ok(Snapshot {
+            flow: state,
+            runs: self.runs_of(&flow_run, state).await?,
+            actions,
+            callers_verified,
+            current_definition,
+            last_success: self.last_success(&flow_run),
+            outlets: self.outlets_of(&flow_run),
+            receipts: self.outbox.receipts(&key, flow_run.uid()),
+            hold_runs: self.shared.config.runs.hold,
+            ..Snapshot::of(flow_run)
+        })
+    }
+
+    /// A FlowRun that was orphaned on purpose has no owner, and goes on without its Flow.
+    async fn flow_of(&self, flow_run: &FlowRun) -> Result<(Option<Arc<FlowRow>>, FlowState), StoreError> {
+        let key = Key::new(flow_run.namespace(), &flow_run.spec.flow);
+        let owner = flow_run.metadata.owner_references.iter().flatten().find(|owner| owner.kind == "Flow");
+        let is_lost = |flow: &Option<Arc<FlowRow>>| {
+            !flow_run.has_ended()
+                && owner.is_some_and(|owner| {
+                    flow.as_ref().is_none_or(|row| row.flow.metadata.uid.as_ref() != Some(&owner.uid))
+                })
+        };
+        let mut flow = self.shared.flows.get(&key);
+        if is_lost(&flow) {
+            flow = self.shared.refresh_flow(&key).await?;
+        }
+        let state = match &flow {
+            _ if is_lost(&flow) => FlowState::Deleted,
+            Some(row) if row.flow.spec.suspend => FlowState::Suspended,
+            _ => FlowState::Active,
+        };
+        Ok((flow, state))
+    }
+
+    async fn runs_of(
+        &self,
+        flow_run: &FlowRun,
+        flow: FlowState,
+    ) -> Result<BTreeMap<(String, u32), RunState>, StoreError> {
+        let mut rows: BTreeMap<(String, u32), Arc<RunRow>> = BTreeMap::new();
+        let attempt_of = |row: &RunRow| {
+            let owner = row
+                .owner
+                .as_ref()
+                .filter(|owner| owner.flow_run_uid == flow_run.uid() && *row.key.namespace == *flow_run.namespace())?;
+            Some((owner.stage.clone(), owner.attempt))
+        };
+        for row in self.runs.tagged(By::FlowRunUid(flow_run.uid())) {
+            rows.extend(attempt_of(&row).map(|attempt| (attempt, row)));
+        }
+        // The cache may lag, so only the API server can say that a run which is needed does not exist.
+        let is_open =
+            |stage: &str| flow_run.stages().iter().all(|status| status.name != stage || !status.phase.has_ended());
+        let observed = flow_run
+            .spec
+            .runs
+            .iter()
+            .map(|run| ((run.stage.clone(), 1), &run.name, Some(&run.uid), is_open(&run.stage)));
+        let attempts = flow_run
+            .stages()
+            .iter()
+            .filter_map(|stage| Some((stage, stage.attempts.last().filter(|attempt| !attempt.has_ended())?)));
+        let attempts = attempts.map(|(stage, attempt)| {
+            ((stage.name.clone(), attempt.number), &attempt.pipeline_run, attempt.uid.as_ref(), true)
+        });
+        let expected: Vec<_> = observed.chain(attempts).collect();
+        for (attempt, name, uid, is_needed) in expected {
+            let is_it = |row: &Arc<RunRow>| {
+                uid.map_or_else(|| attempt_of(row).as_ref() == Some(&attempt), |uid| *row.uid == **uid)
+            };
+            if rows.get(&attempt).is_some_and(is_it) {
+                continue;
+            }
+            let mut row = uid.and_then(|uid| self.runs.tagged(By::Uid(uid)).pop());
+            if row.is_none() && is_needed {
+                row = self.refresh_run(&Key::new(flow_run.namespace(), name)).await?.filter(is_it);
+            }
+            rows.extend(row.map(|row| (attempt, row)));
+        }
+
+        let is_stopping = flow == FlowState::Deleted
+            || api::deleted(&flow_run.metadata).is_some()
+            || flow_run.stages().iter().any(|stage| stage.stopping.is_some());
+        let mut runs = BTreeMap::new();
+        for ((stage, number), row) in rows {
+            let attempts =
+                flow_run.stages().iter().filter(|status| status.name == stage).flat_map(|status| &status.attempts);
+            let is_frozen =
+                !is_open(&stage) || attempts.into_iter().any(|attempt| attempt.number == number && attempt.has_ended());
+            if let Some(run) = self.reduce(&row, flow_run, is_frozen, is_stopping).await? {
+                runs.insert((stage, number), RunState::Found(Box::new(run)));
+            }
+        }
+        Ok(runs)
+    }
+
+    /// Reads a run's children only if its timeline may freeze in this pass.
+    pub(super) async fn reduce(
+        &self,
+        row: &RunRow,
+        flow_run: &FlowRun,
+        is_frozen: bool,
+        is_stopping: bool,
+    ) -> Result<Option<Run>, StoreError> {
+        let Some(object) = row.packed.unpack() else { return Ok(None) };
+        let settings = &flow_run.spec.settings;
+        let run = tekton::reduce(&object, &Family::default(), settings);
+        if is_frozen || !(is_stopping || run.end.is_some() || run.deleted.is_some()) {
+            return Ok(Some(run));
+        }
+        let is_last_chance = run.end.as_ref().is_some_and(|end| end.time + limits::TIMELINE_GRACE <= store::now());
+        Ok(Some(tekton::reduce(&object, &self.family(&object, is_last_chance).await?, settings)))
+    }
+
+    /// From the Flow's status, and from the flow runs that have not got that far.
+    fn last_success(&self, flow_run: &FlowRun) -> BTreeMap<String, LastSuccess> {
+        let key = Key::new(flow_run.namespace(), &flow_run.spec.flow);
+        if flow_run.has_ended()
+            || !self.shared.flow_runs.get(&Key::of(&flow_run.metadata)).is_some_and(|row| row.reads_last_success())
+        {
+            return BTreeMap::new();
+        }
+        // A FlowRun retires only after the Flow's status has its successes, so it is read first.
+        let others: Vec<_> = self
+            .shared
+            .flow_runs
+            .tagged(By::LiveOfFlow(&key).tag())
+            .into_iter()
+            .filter(|row| *row.uid != *flow_run.uid())
+            .collect();
+        let flow = self.shared.flows.get(&key);
+        let mut known = flow.and_then(|row| Some(row.flow.status.as_ref()?.last_success.clone())).unwrap_or_default();
+        for row in super::flows::with_latest_successes(&others) {
+            flow_status::merge_successes(
+                &mut known,
+                row.unpack().as_ref().map(flow_status::successes).unwrap_or_default(),
+            );
+        }
+        known
+    }
+}

@@ -1,0 +1,71 @@
+//! Near misses on their way to a Flow's status. However many come, a Flow is written once in a while.
+
+use std::{collections::HashMap, time::Duration};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::Controller;
+use crate::{
+    api::IgnoredEvent,
+    model::{event::CdEvent, text::clip},
+    plan::{flow_status::add_ignored, matching::Miss},
+    store::{self, Key, Kind, StoreError},
+};
+
+const PAUSE_BETWEEN_WRITES: Duration = Duration::from_secs(3);
+
+/// For each Flow, at most as many as its status shows.
+#[derive(Default)]
+pub struct Ignored {
+    unwritten: Mutex<HashMap<Key, Vec<IgnoredEvent>>>,
+    noted: Notify,
+}
+
+impl Ignored {
+    pub fn note(&self, flow: &Key, event: &CdEvent, miss: Miss) {
+        let ignored = IgnoredEvent {
+            id: clip(event.id(), 128),
+            source: clip(event.source(), 256),
+            event_type: clip(event.event_type(), 128),
+            time: store::now().whole_seconds(),
+            reason: miss.reason.to_owned(),
+            message: miss.message,
+        };
+        add_ignored(self.unwritten.lock().entry(flow.clone()).or_default(), ignored);
+        self.noted.notify_one();
+    }
+}
+
+impl Controller {
+    pub(super) async fn report_ignored_events(&self) {
+        loop {
+            self.ignored.noted.notified().await;
+            let unwritten = std::mem::take(&mut *self.ignored.unwritten.lock());
+            for (flow, events) in unwritten {
+                let mut written = self.write_ignored(&flow, &events).await;
+                for _ in 0..3 {
+                    if matches!(written, Err(StoreError::Conflict(_))) && self.refresh_flow(&flow).await.is_ok() {
+                        written = self.write_ignored(&flow, &events).await;
+                    }
+                }
+                if let Err(error) = written {
+                    tracing::warn!(%flow, "ignored events cannot be reported: {error}");
+                }
+            }
+            tokio::time::sleep(PAUSE_BETWEEN_WRITES).await;
+        }
+    }
+
+    async fn write_ignored(&self, key: &Key, newest_first: &[IgnoredEvent]) -> Result<(), StoreError> {
+        let Some(row) = self.flows.get(key) else { return Ok(()) };
+        let mut ignored = row.flow.status.as_ref().map(|status| status.ignored_events.clone()).unwrap_or_default();
+        for event in newest_first.iter().rev() {
+            add_ignored(&mut ignored, event.clone());
+        }
+        let fields = [("/status/ignoredEvents", json!(ignored))];
+        self.learn_flow(&self.cluster.set(Kind::FLOW, &row.flow.metadata, &fields).await?);
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! Takes an event to every Flow that hears its sender.
+
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::{Controller, rows::FlowRow};
+use crate::{
+    api,
+    intake::{Inbox, Refusal, Sender},
+    model::event::Delivery,
+    plan::{
+        admit::{Admission, Arrival, NO_CORRELATION},
+        matching::{self, Incoming, Miss, OTHER_TYPE},
+        senders::{self, Identity},
+    },
+    store::{SecretError, StoreError},
+};
+
+/// An event can be quicker than the watch that brings this replica the result which it correlates with.
+const WATCH_LAG: Duration = Duration::from_millis(250);
+
+impl Inbox for Controller {
+    async fn authorize(&self, namespace: &str, sender: &Sender) -> Result<(), Refusal> {
+        self.readiness().map_err(Refusal::Unavailable)?;
+        let is_own = senders::hears(namespace, &[], self.identity(sender));
+        if is_own {
+            let unserved = || {
+                Refusal::Forbidden(format!(
+                    "this operator does not serve namespace {namespace}. Send to the install that does"
+                ))
+            };
+            return self.config.serves(namespace).then_some(()).ok_or_else(unserved);
+        }
+        for flow in self.flows.within(Some(namespace)) {
+            if self.hears(&flow, sender).await? {
+                return Ok(());
+            }
+        }
+        Err(match sender {
+            Sender::Anonymous => Refusal::Unauthenticated(
+                "there is no token. Send a service account token as `Authorization: Bearer`".to_owned(),
+            ),
+            Sender::Bearer(_) => Refusal::Unauthenticated(format!(
+                "the token is neither a service account's nor one that a Flow of {namespace} names in spec.senders"
+            )),
+            _ => Refusal::Forbidden(format!(
+                "no Flow of namespace {namespace} hears {}. Add it to the Flow's spec.senders",
+                describe(sender)
+            )),
+        })
+    }
+
+    async fn accept(&self, namespace: Option<&str>, sender: &Sender, delivery: Delivery) -> Result<(), Refusal> {
+        self.readiness().map_err(Refusal::Unavailable)?;
+        let (mut misses, mut refusal, mut is_taken) = (Vec::new(), None::<Refusal>, false);
+        for flow in self.flows.within(namespace) {
+            match self.deliver(&flow, sender, &delivery).await {
+                Ok(Heard::Taken) => is_taken = true,
+                Ok(Heard::Missed(miss)) => misses.push((flow, miss)),
+                Ok(Heard::NotAtAll) => {}
+                // The other Flows still get it, and take a retry for the duplicate that it is.
+                Err(new) => refusal = refusal.filter(Refusal::is_temporary).or(Some(new)),
+            }
+        }
+        let is_ours = matches!(sender, Sender::Flow { .. })
+            || delivery.event.source().starts_with("/platform-cicd/") && namespace.is_none();
+        for (flow, miss) in misses {
+            // Another type is news only if nobody wanted the event, and never for each lifecycle event.
+            if miss.reason != OTHER_TYPE || (!is_taken && !is_ours && flow.listens_for_events()) {
+                self.ignored.note(&flow.key, &delivery.event, miss);
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    fn count(&self, transport: &'static str, outcome: &'static str) {
+        self.metrics.count_intake(transport, outcome);
+    }
+}
+
+enum Heard {
+    Taken,
+    Missed(Miss),
+    NotAtAll,
+}
+
+impl Controller {
+    async fn deliver(&self, flow: &FlowRow, sender: &Sender, delivery: &Delivery) -> Result<Heard, Refusal> {
+        let event = &delivery.event;
+        // A flow run reads its own events from its status, and a new Flow gets none from before its time.
+        if let Sender::Flow { namespace, name } = sender
+            && ((namespace.as_str(), name.as_str()) == (&flow.key.namespace, &flow.key.name)
+                || event.timestamp().is_some_and(|time| time < api::created(&flow.flow.metadata)))
+        {
+            return Ok(Heard::NotAtAll);
+        }
+        if !self.hears(flow, sender).await? {
+            // A broker carries every tenant's events, which must not show in another's status.
+            let is_near = !matches!(sender, Sender::Nats { subject } if !self.is_own_subject(flow, subject))
+                && matching::screen(&flow.key.namespace, &flow.key.name, &flow.flow.spec, Incoming::Event(event))
+                    .is_ok()
+                && self
+                    .flow_runs
+                    .get(&self.destination(flow, Arrival::Event { delivery, sender: "" }))
+                    .is_none_or(|row| !row.has_seen(event));
+            let miss =
+                Miss::new("Sender", format!("The Flow does not hear {}. Add it to spec.senders.", describe(sender)));
+            return Ok(if is_near { Heard::Missed(miss) } else { Heard::NotAtAll });
+        }
+        let arrival = Arrival::Event { delivery, sender: &describe(sender) };
+        let mut admission = self.offer(&self.cluster, flow, arrival).await;
+        if matches!(&admission, Ok(Admission::Ignored(miss)) if miss.reason == NO_CORRELATION) {
+            tokio::time::sleep(WATCH_LAG).await;
+            admission = self.offer(&self.cluster, flow, arrival).await;
+        }
+        match admission.map_err(|error| self.cannot_store(flow, &error))? {
+            Admission::Store(flow_run) => {
+                let trace_id = flow_run.root().map(|root| root.trace_id.to_string());
+                tracing::info!(
+                    namespace = flow_run.namespace(),
+                    flow_run = flow_run.name(),
+                    chain_id = flow_run.spec.chain_id,
+                    trace_id,
+                    event_id = crate::model::text::clip(event.id(), 128),
+                    "an event is stored"
+                );
+                Ok(Heard::Taken)
+            }
+            Admission::Duplicate => Ok(Heard::Taken),
+            Admission::Ignored(miss) => Ok(Heard::Missed(miss)),
+            Admission::Busy(message) => Err(Refusal::Busy(message)),
+            Admission::Full(message) => {
+                self.ignored.note(&flow.key, event, Miss::new("TooManyEvents", &message));
+                Err(Refusal::TooLarge(message))
+            }
+        }
+    }
+
+    fn cannot_store(&self, flow: &FlowRow, error: &StoreError) -> Refusal {
+        self.metrics.count_system_error("intake", error.class());
+        tracing::warn!(flow = %flow.key, "an event cannot be stored: {error}");
+        Refusal::Unavailable("the Kubernetes API server cannot store the event now. Send it again".to_owned())
+    }
+
+    fn identity<'a>(&'a self, sender: &'a Sender) -> Identity<'a> {
+        match sender {
+            Sender::ServiceAccount { namespace, name } => Identity::ServiceAccount { namespace, name },
+            Sender::Flow { namespace, name } => Identity::Flow { namespace, name },
+            Sender::Nats { subject } => Identity::Nats { subject, prefix: self.outlets.subject_prefix() },
+            Sender::Bearer(_) | Sender::Anonymous => Identity::Unknown,
+        }
+    }
+
+    fn is_own_subject(&self, flow: &FlowRow, subject: &str) -> bool {
+        senders::namespace_of_subject(subject, self.outlets.subject_prefix()) == Some(&flow.key.namespace)
+    }
+
+    async fn hears(&self, flow: &FlowRow, sender: &Sender) -> Result<bool, Refusal> {
+        let rules = &flow.flow.spec.senders;
+        if senders::hears(&flow.key.namespace, rules, self.identity(sender)) {
+            return Ok(true);
+        }
+        let Sender::Bearer(token) = sender else { return Ok(false) };
+        for secret in rules.iter().filter_map(|rule| rule.bearer_secret.as_ref()) {
+            let problem = match self.secrets.read(&flow.key.sibling(&secret.name)).await {
+                Err(SecretError::Unavailable(cause)) => return Err(Refusal::Unavailable(cause)),
+                Err(SecretError::Unusable(problem)) => problem,
+                Ok(data) => match data.get(secret.key()).filter(|expected| !expected.is_empty()) {
+                    // Hashing first hides the length too.
+                    Some(expected)
+                        if bool::from(Sha256::digest(expected).as_slice().ct_eq(Sha256::digest(token).as_slice())) =>
+                    {
+                        return Ok(true);
+                    }
+                    Some(_) => continue,
+                    None => format!("Secret {} has no value under the key {:?}", secret.name, secret.key()),
+                },
+            };
+            self.ignored.note(
+                &flow.key,
+                &Default::default(),
+                Miss::new("SecretUnusable", format!("A bearer token cannot be checked: {problem}.")),
+            );
+        }
+        Ok(false)
+    }
+}
+
+fn describe(sender: &Sender) -> String {
+    match sender {
+        Sender::ServiceAccount { namespace, name } => format!("service account {namespace}/{name}"),
+        Sender::Bearer(_) => "a bearer token".to_owned(),
+        Sender::Anonymous => "an anonymous sender".to_owned(),
+        Sender::Flow { namespace, name } => format!("Flow {namespace}/{name}"),
+        Sender::Nats { subject } => format!("NATS subject {}", crate::model::text::quoted(subject)),
+    }
+}

@@ -1,0 +1,225 @@
+//! The leader's work queue. An item is in it at most once and is never worked on twice at a time, so
+//! it holds no more than the caches do. Namespaces take turns, so one tenant's burst starves no other.
+
+use std::{
+    collections::{BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::Instant};
+
+use crate::store::Key;
+
+pub const WORKERS: usize = 24;
+/// Leaves workers for the others while one namespace's requests hang.
+const WORKERS_PER_NAMESPACE: usize = 16;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Work {
+    FlowRun(Key),
+    Flow(Key),
+    Run(Key),
+    /// Cleans up the namespace of this key.
+    Sweep(Key),
+}
+
+impl Work {
+    pub fn key(&self) -> &Key {
+        let (Self::FlowRun(key) | Self::Flow(key) | Self::Run(key) | Self::Sweep(key)) = self;
+        key
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::FlowRun(_) => "flowrun",
+            Self::Flow(_) => "flow",
+            Self::Run(_) => "pipelinerun",
+            Self::Sweep(_) => "sweep",
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Queue {
+    state: Mutex<State>,
+    ready: Notify,
+    rescheduled: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    items: HashMap<Work, Item>,
+    lanes: HashMap<Arc<str>, Lane>,
+    /// The namespaces that have something queued, in the order of their turns.
+    turns: VecDeque<Arc<str>>,
+    timers: BTreeSet<(Instant, Work)>,
+}
+
+#[derive(Default)]
+struct Item {
+    is_wanted: bool,
+    is_active: bool,
+    timer: Option<Instant>,
+    failures: u32,
+}
+
+#[derive(Default)]
+struct Lane {
+    queued: VecDeque<Work>,
+    active: usize,
+}
+
+impl Queue {
+    pub fn add(&self, work: Work) {
+        self.state.lock().want(work);
+        self.ready.notify_one();
+    }
+
+    /// Of several timers for one item, the earliest stands.
+    pub fn add_after(&self, work: Work, delay: Duration) {
+        let due = Instant::now() + delay;
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let item = state.items.entry(work.clone()).or_default();
+        if item.timer.is_some_and(|timer| timer <= due) {
+            return;
+        }
+        if let Some(later) = item.timer.replace(due) {
+            state.timers.remove(&(later, work.clone()));
+        }
+        if state.timers.first().is_none_or(|(first, _)| due < *first) {
+            self.rescheduled.notify_one();
+        }
+        state.timers.insert((due, work));
+    }
+
+    /// The next item, and how often in a row it has failed. Its timer is dropped: whoever works on it sets the next.
+    pub async fn take(&self) -> (Work, u32) {
+        loop {
+            let ready = self.ready.notified();
+            if let Some(taken) = self.state.lock().take() {
+                // Notifications do not add up, so each worker wakes the next.
+                self.ready.notify_one();
+                return taken;
+            }
+            ready.await;
+        }
+    }
+
+    pub fn finish(&self, work: Work, has_failed: bool) {
+        let mut state = self.state.lock();
+        if let Some(lane) = state.lanes.get_mut(&work.key().namespace) {
+            lane.active -= 1;
+            if lane.active == 0 && lane.queued.is_empty() {
+                state.lanes.remove(&work.key().namespace);
+            }
+        }
+        let Some(item) = state.items.get_mut(&work) else { return };
+        item.is_active = false;
+        item.failures = if has_failed { item.failures.saturating_add(1) } else { 0 };
+        if std::mem::take(&mut item.is_wanted) {
+            state.want(work);
+        } else if item.timer.is_none() {
+            state.items.remove(&work);
+        }
+    }
+
+    /// Whether other work of the namespace is queued or under way.
+    pub fn is_busy(&self, namespace: &str) -> bool {
+        self.state.lock().lanes.get(namespace).is_some_and(|lane| lane.queued.len() + lane.active > 2)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().lanes.is_empty()
+    }
+
+    /// Queues items as their timers come due.
+    pub async fn keep_time(&self) {
+        loop {
+            let next = self.state.lock().timers.first().map(|(due, _)| *due);
+            let _ = tokio::time::timeout_at(
+                next.unwrap_or_else(|| Instant::now() + Duration::from_secs(3600)),
+                self.rescheduled.notified(),
+            )
+            .await;
+            let mut state = self.state.lock();
+            while state.timers.first().is_some_and(|(due, _)| *due <= Instant::now()) {
+                let Some((_, work)) = state.timers.pop_first() else { break };
+                state.items.entry(work.clone()).or_default().timer = None;
+                state.want(work);
+                self.ready.notify_one();
+            }
+        }
+    }
+}
+
+impl State {
+    fn want(&mut self, work: Work) {
+        let item = self.items.entry(work.clone()).or_default();
+        if std::mem::replace(&mut item.is_wanted, true) || item.is_active {
+            return;
+        }
+        let namespace = work.key().namespace.clone();
+        let lane = self.lanes.entry(namespace.clone()).or_default();
+        if lane.queued.is_empty() {
+            self.turns.push_back(namespace);
+        }
+        lane.queued.push_back(work);
+    }
+
+    fn take(&mut self) -> Option<(Work, u32)> {
+        let has_room =
+            |namespace| self.lanes.get(namespace).is_some_and(|lane: &Lane| lane.active < WORKERS_PER_NAMESPACE);
+        let namespace = self.turns.remove(self.turns.iter().position(has_room)?)?;
+        let lane = self.lanes.get_mut(&namespace)?;
+        let work = lane.queued.pop_front()?;
+        lane.active += 1;
+        if !lane.queued.is_empty() {
+            self.turns.push_back(namespace);
+        }
+        let item = self.items.get_mut(&work)?;
+        (item.is_wanted, item.is_active) = (false, true);
+        if let Some(timer) = item.timer.take() {
+            self.timers.remove(&(timer, work.clone()));
+        }
+        Some((work, item.failures))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn work(namespace: &str, name: usize) -> Work {
+        Work::FlowRun(Key::new(namespace, &name.to_string()))
+    }
+
+    fn take(queue: &Queue) -> Option<Work> {
+        queue.state.lock().take().map(|(work, _)| work)
+    }
+
+    #[test]
+    fn a_burst_in_one_namespace_does_not_starve_another() {
+        let queue = Queue::default();
+        (0..1000).for_each(|name| queue.add(work("loud", name)));
+        assert_eq!(std::iter::from_fn(|| take(&queue)).count(), WORKERS_PER_NAMESPACE);
+        queue.add(work("quiet", 0));
+        assert_eq!(take(&queue), Some(work("quiet", 0)));
+    }
+
+    #[test]
+    fn an_item_added_while_it_is_worked_on_comes_back_once_afterwards() {
+        let queue = Queue::default();
+        queue.add(work("shop", 0));
+        take(&queue).unwrap();
+        queue.add(work("shop", 0));
+        queue.add(work("shop", 0));
+        assert_eq!(take(&queue), None);
+        queue.finish(work("shop", 0), false);
+        assert_eq!(take(&queue), Some(work("shop", 0)));
+        queue.finish(work("shop", 0), false);
+        assert!(queue.is_idle() && queue.state.lock().items.is_empty());
+    }
+}

@@ -1,0 +1,66 @@
+//! What the caches keep of each object: a few fields to index, and the rest packed as JSON, which
+//! takes a fraction of the memory of a parsed object.
+
+mod flow;
+mod flow_run;
+mod small;
+mod tekton;
+
+pub use flow::FlowRow;
+pub use flow_run::{FlowRunRow, Place};
+use serde::{Serialize, de::DeserializeOwned};
+pub use small::{ActionRow, SlotRow};
+pub use tekton::{RunRow, TaskRow};
+
+use crate::store::{Key, Kind, Raw, Tag};
+
+/// The indexes.
+#[derive(Hash)]
+pub enum By<'a> {
+    /// FlowRuns that still have work to do.
+    LiveOfFlow(&'a Key),
+    /// FlowRuns that have not ended.
+    OpenOfFlow(&'a Key),
+    /// Open FlowRuns that something without a chain can join.
+    CorrelatingOfFlow(&'a Key),
+    /// The FlowRun of a Flow that took the event with this key, which had no chain.
+    ChainlessEvent(&'a Key, &'a str),
+    /// The FlowRun that observes the run with this UID.
+    ObservedRun(&'a str),
+    /// FlowRuns that hold or wait for a slot.
+    Slot(&'a Key),
+    /// Runs and slots of the FlowRun with this UID.
+    FlowRunUid(&'a str),
+    Uid(&'a str),
+    /// The children of the run with this UID.
+    Parent(&'a str),
+    /// Actions on this FlowRun that have no answer.
+    Unanswered(&'a Key),
+}
+
+impl By<'_> {
+    pub fn tag(self) -> Tag {
+        Tag::of(self)
+    }
+}
+
+pub struct Packed<T>(Box<[u8]>, std::marker::PhantomData<fn() -> T>);
+
+impl<T: Serialize + DeserializeOwned> Packed<T> {
+    fn new(object: &T) -> Option<Self> {
+        // A copy has the exact size, where shrinking the buffer would leave a hole behind it.
+        Some(Self(serde_json::to_vec(object).ok()?.as_slice().into(), std::marker::PhantomData))
+    }
+
+    pub fn unpack(&self) -> Option<T> {
+        serde_json::from_slice(&self.0).ok()
+    }
+}
+
+fn decode<T: DeserializeOwned>(kind: Kind, object: &Raw) -> Option<T> {
+    // The error's text can quote the object, so only its place is logged.
+    let complain = |error: &serde_json::Error| {
+        tracing::warn!(kind = kind.name, object = %object.key(), column = error.column(), "an object cannot be read and is left alone");
+    };
+    object.decode().inspect_err(complain).ok()
+}

@@ -1,0 +1,125 @@
+//! The operator's flags.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use clap::ArgAction;
+use url::Url;
+
+use super::logging::LogFormat;
+use crate::{
+    api::Settings,
+    controller::Config,
+    export::{nats::NatsArgs, otlp},
+    model::time::Duration,
+    plan::validate::AllowedUrls,
+    providers::tekton::writes::RunOptions,
+    store::{Cluster, Key, lease::Election},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Reads KUBECONFIG, RUST_LOG and the OTEL_* variables.\n\nExample:\n  \
+    OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:4318 flowtrace operator --namespace shop")]
+pub struct Args {
+    /// Where events are taken
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
+    pub listen: SocketAddr,
+    /// Where /healthz, /readyz and /metrics are served
+    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:9090")]
+    pub admin_listen: SocketAddr,
+    /// A namespace to serve; repeat it for more [default: all]
+    #[arg(short, long = "namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    namespaces: Vec<String>,
+    /// Where every emitted event is posted
+    #[arg(long, value_name = "URL")]
+    pub sink: Option<String>,
+    /// The audience that senders' service account tokens must have
+    #[arg(long, value_name = "AUDIENCE", default_value = "flowtrace")]
+    pub token_audience: String,
+    /// A URL under which Flows may name backends, sinks and servers; repeat it for more
+    #[arg(long = "allow-url", value_name = "URL", value_parser = web_url)]
+    allowed_urls: Vec<Url>,
+    /// The Tekton Dashboard, for links on spans and in events
+    #[arg(long, value_name = "URL", value_parser = web_url)]
+    dashboard_url: Option<Url>,
+    /// The OTLP endpoint that the steps of created runs are given
+    #[arg(long, value_name = "URL")]
+    step_otlp_endpoint: Option<String>,
+    /// This operator's URL, as the steps of created runs reach it
+    #[arg(long, value_name = "URL")]
+    step_events_url: Option<String>,
+    /// Keep each run with a finalizer until it is recorded. Without, a quick pruner can lose an outcome or cause a second run
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
+    hold_runs: bool,
+    /// The certificate chain for serving events over TLS. It is reloaded when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key_file")]
+    pub tls_cert_file: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    pub tls_key_file: Option<PathBuf>,
+    #[arg(long, value_name = "FORMAT", default_value = "json")]
+    pub log_format: LogFormat,
+
+    /// Decide and act only while holding a Lease, so that several replicas can run
+    #[arg(long, help_heading = "Replicas")]
+    leader_elect: bool,
+    /// The Lease's name
+    #[arg(long, value_name = "NAME", default_value = "flowtrace", help_heading = "Replicas")]
+    lease_name: String,
+    /// The Lease's namespace [default: the operator's own]
+    #[arg(long, value_name = "NAMESPACE", env = "POD_NAMESPACE", help_heading = "Replicas")]
+    lease_namespace: Option<String>,
+    /// How long the others wait for a leader that has gone silent
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration, help_heading = "Replicas")]
+    lease_duration: Duration,
+
+    #[command(flatten)]
+    pub nats: NatsArgs,
+}
+
+fn web_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "write a URL that starts with https:// or http://".to_owned())
+}
+
+fn lease_duration(text: &str) -> Result<Duration, String> {
+    let duration = text.parse()?;
+    (Duration::seconds(1)..=Duration::hours(1))
+        .contains(&duration)
+        .then_some(duration)
+        .ok_or_else(|| "give from 1s to 1h".to_owned())
+}
+
+fn instance() -> String {
+    std::env::var("POD_NAME").unwrap_or_else(|_| {
+        format!("{}-{}", std::env::var("HOSTNAME").unwrap_or_else(|_| "flowtrace".to_owned()), std::process::id())
+    })
+}
+
+impl Args {
+    pub(super) fn config(&self) -> Config {
+        let mut namespaces = self.namespaces.clone();
+        namespaces.sort();
+        namespaces.dedup();
+        Config {
+            namespaces,
+            allowed_urls: AllowedUrls(self.allowed_urls.clone()),
+            settings: Settings {
+                dashboard_url: self.dashboard_url.as_ref().map(Url::to_string),
+                resource: otlp::resource_from_env(|name| std::env::var(name).ok()),
+            },
+            runs: RunOptions {
+                hold: self.hold_runs,
+                otlp_endpoint: self.step_otlp_endpoint.clone(),
+                events_url: self.step_events_url.clone(),
+            },
+            instance: instance(),
+        }
+    }
+
+    /// A restarted container has the same identity and resumes its lease at once. No two live processes have.
+    pub(super) fn election(&self, cluster: Cluster, own_namespace: &str, address: SocketAddr) -> Option<Election> {
+        let lease = Key::new(self.lease_namespace.as_deref().unwrap_or(own_namespace), &self.lease_name);
+        self.leader_elect
+            .then(|| Election::new(cluster, lease, format!("{}@{address}", instance()), self.lease_duration.0))
+    }
+}

@@ -1,0 +1,263 @@
+//! Where an event or a run belongs: it opens a flow run, joins one, waits for one, or is ignored.
+
+use kube::{Resource, ResourceExt};
+
+use super::{
+    identity,
+    matching::{self, Fit, Incoming, Miss},
+};
+use crate::{
+    api::{
+        self, FORMAT_VERSION, Flow, FlowRun, FlowRunSpec, FlowSpec, ObservedRun, Opening, Settings, StoredEvent, names,
+    },
+    model::{event::Delivery, ids, limits, run::Run, text, time::Time},
+};
+
+#[derive(Clone, Copy)]
+pub enum Arrival<'a> {
+    Event { delivery: &'a Delivery, sender: &'a str },
+    Run(&'a Run),
+}
+
+impl<'a> Arrival<'a> {
+    pub fn incoming(self) -> Incoming<'a> {
+        match self {
+            Self::Event { delivery, .. } => Incoming::Event(&delivery.event),
+            Self::Run(run) => Incoming::Run(run),
+        }
+    }
+
+    pub fn chain(self) -> String {
+        match self {
+            Self::Event { delivery, .. } => identity::chain_of_event(&delivery.event),
+            Self::Run(run) => identity::chain_of_run(run),
+        }
+    }
+}
+
+/// The Flow that something is offered to.
+#[derive(Clone, Copy)]
+pub struct Door<'a> {
+    pub flow: &'a Flow,
+    pub is_ready: bool,
+    pub open_flow_runs: usize,
+    pub settings: &'a Settings,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    /// Create this FlowRun or, if it has a resourceVersion, replace the one that it was made from.
+    Store(Box<FlowRun>),
+    Duplicate,
+    Ignored(Miss),
+    /// The flow run can keep no more events.
+    Full(String),
+    /// The Flow has too many open flow runs.
+    Busy(String),
+}
+
+/// `existing` is the FlowRun of the arrival's chain, or the one that it correlates with.
+pub fn admit(door: Door, existing: Option<&FlowRun>, arrival: Arrival, now: Time) -> Admission {
+    if existing.is_some_and(|flow_run| holds(flow_run, arrival)) {
+        return Admission::Duplicate;
+    }
+    let admitted = match existing {
+        Some(flow_run) if flow_run.spec.opening.is_some() => join(flow_run, arrival),
+        pending => open_or_keep(door, pending, arrival, now),
+    };
+    let (mut flow_run, fit) = match admitted {
+        Ok(admitted) => admitted,
+        Err(miss) => return Admission::Ignored(miss),
+    };
+    if existing.is_none() && door.open_flow_runs >= limits::OPEN_FLOW_RUNS {
+        let name = door.flow.name_any();
+        return Admission::Busy(format!(
+            "Flow {name} has reached the limit of {} open flow runs. Send again later.",
+            limits::OPEN_FLOW_RUNS
+        ));
+    }
+    let spec = &mut flow_run.spec;
+    match arrival {
+        Arrival::Run(run) => spec.runs.push(ObservedRun {
+            stage: spec.definition.stages.get(fit.stage).map(|stage| stage.name.clone()).unwrap_or_default(),
+            name: run.name.clone(),
+            uid: run.uid.clone(),
+            created_time: run.created,
+        }),
+        Arrival::Event { delivery, sender } => {
+            if delivery.event.hops() >= limits::EVENT_HOPS {
+                let message =
+                    format!("The event has passed through the limit of {} flows. Look for a loop.", limits::EVENT_HOPS);
+                return Admission::Ignored(Miss::new("HopLimit", message));
+            }
+            spec.events.push(StoredEvent {
+                key: delivery.event.key(),
+                received_time: now,
+                sender: sender.to_owned(),
+                hop_traceparent: delivery.hop_traceparent.map(|context| context.to_string()),
+                event: delivery.event.clone(),
+            });
+            if spec.events.len() > limits::EVENTS_KEPT || text::stored_size(&spec.events) > limits::EVENTS_KEPT_BYTES {
+                let (name, count) = (flow_run.name(), limits::EVENTS_KEPT);
+                return Admission::Full(format!(
+                    "FlowRun {name} is at the limit of {count} events, or 384 KiB of events, kept for one flow run."
+                ));
+            }
+        }
+    }
+    Admission::Store(Box::new(flow_run))
+}
+
+fn holds(flow_run: &FlowRun, arrival: Arrival) -> bool {
+    match arrival {
+        Arrival::Event { delivery, .. } => flow_run.find_event(flow_run.stages(), &delivery.event.key()).is_some(),
+        Arrival::Run(run) => flow_run.spec.runs.iter().any(|observed| observed.uid == run.uid),
+    }
+}
+
+pub fn ended(flow_run: &str) -> Miss {
+    Miss::new(
+        "FlowRunEnded",
+        format!("FlowRun {flow_run}, which has this chain, has ended. A new delivery needs a new chain."),
+    )
+}
+
+pub fn never_started(pending: &FlowRun) -> Miss {
+    let chain = text::quoted(&pending.spec.chain_id);
+    Miss::new(
+        "ChainNeverStarted",
+        format!(
+            "Nothing opened a flow run for chain {chain} within {}. Check the event's chainId.",
+            limits::PENDING_AGE
+        ),
+    )
+}
+
+fn join(flow_run: &FlowRun, arrival: Arrival) -> Result<(FlowRun, Fit), Miss> {
+    let spec = &flow_run.spec;
+    let fits = matching::screen(flow_run.namespace(), &spec.flow, &spec.definition, arrival.incoming())?;
+    if flow_run.has_ended() || api::deleted(&flow_run.metadata).is_some() {
+        return Err(ended(flow_run.name()));
+    }
+    let fit = fits.into_iter().find(|fit| still_listens(flow_run, fit.stage)).ok_or_else(|| triggered(flow_run))?;
+    Ok((flow_run.clone(), fit))
+}
+
+fn triggered(flow_run: &FlowRun) -> Miss {
+    Miss::new(
+        "AlreadyTriggered",
+        format!("In FlowRun {}, every stage that takes it was already triggered or has ended.", flow_run.name()),
+    )
+}
+
+fn still_listens(flow_run: &FlowRun, index: usize) -> bool {
+    let spec = &flow_run.spec;
+    spec.definition.stages.get(index).is_some_and(|stage| {
+        flow_run.stages().get(index).is_none_or(|status| !status.phase.has_ended() && status.event.is_none())
+            && spec.runs.iter().all(|run| run.stage != stage.name)
+            && spec.opening.as_ref().is_none_or(|opening| opening.stage != stage.name || spec.rerun_of.is_some())
+    })
+}
+
+fn open_or_keep(door: Door, pending: Option<&FlowRun>, arrival: Arrival, now: Time) -> Result<(FlowRun, Fit), Miss> {
+    let (flow, name, namespace) = (door.flow, door.flow.name_any(), door.flow.namespace().unwrap_or_default());
+    let fits = matching::screen(&namespace, &name, &flow.spec, arrival.incoming())?;
+    if !door.is_ready || api::deleted(&flow.metadata).is_some() {
+        return Err(Miss::new(
+            "FlowNotReady",
+            "The Flow is not Ready, so it opens no flow run. See its Ready condition.",
+        ));
+    }
+    let (happened, ended) = match arrival {
+        Arrival::Event { delivery, .. } => (delivery.event.timestamp().unwrap_or(now), None),
+        Arrival::Run(run) => (run.created, run.end.as_ref().map(|end| end.time)),
+    };
+    if now.since(happened) > limits::OPENER_AGE {
+        return Err(Miss::new(
+            "TooOld",
+            format!("It dates from {happened}, and what is older than {} opens nothing.", limits::OPENER_AGE),
+        ));
+    }
+    if ended.is_some_and(|ended| ended < api::created(&flow.metadata)) {
+        return Err(Miss::new("TooOld", "It ended before the Flow existed."));
+    }
+    let opener = fits.iter().copied().find(|fit| fit.is_certain && flow.spec.opens_at(fit.stage));
+    if opener.is_none() && arrival.incoming().given_chain().is_none() {
+        return Err(without_chain(&flow.spec, &fits, arrival.incoming(), &namespace, &name));
+    }
+
+    let mut flow_run = blank(&namespace, &name, &flow.spec, &arrival.chain(), door.settings);
+    flow_run.metadata.owner_references = flow.controller_owner_ref(&()).map(|mut owner| {
+        // Blocking would need the right to update the Flow's finalizers.
+        owner.block_owner_deletion = None;
+        vec![owner]
+    });
+    if let Some(pending) = pending {
+        flow_run.metadata = pending.metadata.clone();
+        (flow_run.spec.events, flow_run.spec.runs) = (pending.spec.events.clone(), pending.spec.runs.clone());
+    }
+    let fit = opener
+        .or_else(|| fits.into_iter().find(|fit| still_listens(&flow_run, fit.stage)))
+        .ok_or_else(|| triggered(&flow_run))?;
+    if let Some(stage) = opener.and_then(|fit| flow.spec.stages.get(fit.stage)) {
+        open(
+            &mut flow_run,
+            match arrival {
+                Arrival::Event { delivery, .. } => {
+                    identity::open_by_event(&namespace, &name, &stage.name, delivery, now)
+                }
+                Arrival::Run(run) => identity::open_by_run(&namespace, &name, &stage.name, run, now).1,
+            },
+        );
+    }
+    Ok((flow_run, fit))
+}
+
+fn without_chain(flow: &FlowSpec, fits: &[Fit], incoming: Incoming, namespace: &str, name: &str) -> Miss {
+    let stages = || fits.iter().filter_map(|fit| flow.stages.get(fit.stage));
+    let Some((stage, correlate)) = stages().find_map(|stage| Some((&stage.name, stage.correlate()?))) else {
+        let stage = stages().next().map_or("", |stage| &stage.name);
+        return Miss::new(
+            "NoChain",
+            format!("Stage {stage:?}: it carries no chainId. Send one, or give the stage `correlate` or `entry`."),
+        );
+    };
+    Miss::new(
+        NO_CORRELATION,
+        match incoming.correlation(namespace, name, &correlate.incoming) {
+            Some(value) => format!(
+                "Stage {stage:?}: correlate.incoming is {}, and no open flow run has that for correlate.flow.",
+                text::quoted(&value)
+            ),
+            None => format!(
+                "Stage {stage:?}: correlate.incoming {} has no value for it.",
+                text::quoted(&correlate.incoming)
+            ),
+        },
+    )
+}
+
+pub const NO_CORRELATION: &str = "NoCorrelation";
+
+pub(super) fn blank(namespace: &str, flow: &str, definition: &FlowSpec, chain: &str, settings: &Settings) -> FlowRun {
+    let mut flow_run = FlowRun::new(
+        &ids::flow_run_name(flow, chain),
+        FlowRunSpec {
+            format_version: FORMAT_VERSION,
+            flow: flow.to_owned(),
+            chain_id: chain.to_owned(),
+            // These two are read from the Flow itself, so that a change takes effect at once.
+            definition: FlowSpec { suspend: false, senders: Vec::new(), ..definition.clone() },
+            settings: settings.clone(),
+            ..FlowRunSpec::default()
+        },
+    );
+    flow_run.metadata.namespace = Some(namespace.to_owned());
+    flow_run.labels_mut().insert(names::FLOW_LABEL.to_owned(), flow.to_owned());
+    flow_run
+}
+
+pub(super) fn open(flow_run: &mut FlowRun, opening: Opening) {
+    flow_run.spec.opening = Some(opening);
+    flow_run.finalizers_mut().push(names::FLOW_RUN_FINALIZER.to_owned());
+}

@@ -1,0 +1,313 @@
+//! A stage's runs: starting, following, cancelling, retrying and letting go.
+
+use super::{
+    Effect, Prerequisite, RunState,
+    pass::{DELETED, Ending, FLOW_DELETED, Pass},
+};
+use crate::{
+    api::{self, Attempt, ObservedRun, Phase, names},
+    model::{
+        ids, limits,
+        run::{Run, RunEnd, RunResult, Values},
+        text,
+        time::Duration,
+        timeline::Timeline,
+    },
+};
+
+/// How long a cancelled run that its controller never picked up is waited for.
+const UNSTARTED_GRACE: Duration = Duration::seconds(2);
+/// Status that a stage which has not ended may still need, besides its timeline.
+const STAGE_RESERVE: usize = 4 * 1024;
+const CREATE_DELAYED: &str = "CreateDelayed";
+const RUN_REFUSED: &str = "RunRefused";
+
+impl<'a> Pass<'a> {
+    pub(super) fn has_open_attempt(&self, index: usize) -> bool {
+        self.stage(index).attempts.last().is_some_and(|attempt| !attempt.has_ended())
+    }
+
+    pub(super) fn next_attempt(&self, index: usize) -> u32 {
+        self.stage(index).attempts.last().map_or(1, |attempt| attempt.number.saturating_add(1))
+    }
+
+    pub(super) fn observed_run(&self, index: usize) -> Option<&'a ObservedRun> {
+        self.flow_run.spec.runs.iter().find(|run| run.stage == self.definition(index).name)
+    }
+
+    fn run_state(&self, index: usize, attempt: u32) -> Option<&'a RunState> {
+        self.snapshot.runs.get(&(self.definition(index).name.clone(), attempt))
+    }
+
+    /// The run of the stage's last attempt, or the one that it is about to follow.
+    pub(super) fn current_run(&self, index: usize) -> Option<&'a Run> {
+        let attempt = self.stage(index).attempts.last();
+        let recorded = attempt.and_then(|attempt| attempt.uid.as_ref());
+        match self.run_state(index, attempt.map_or(1, |attempt| attempt.number))? {
+            RunState::Found(run) if recorded.is_none_or(|uid| *uid == run.uid) => Some(run),
+            _ => None,
+        }
+    }
+
+    pub(super) fn was_started_ahead(&self, index: usize) -> bool {
+        self.definition(index).run.is_some()
+            && self.stage(index).attempts.is_empty()
+            && self.current_run(index).is_some()
+    }
+
+    /// Records a run that was created before its commit.
+    pub(super) fn adopt_run(&mut self, index: usize) {
+        if let Some(run) = self.current_run(index).filter(|_| self.was_started_ahead(index)) {
+            if let Ok(request) = self.request(index, 1, &run.name) {
+                self.stage_mut(index).params = request.templated_params;
+            }
+            self.push_attempt(index, run.name.clone(), None);
+        }
+    }
+
+    /// Every gate is passed.
+    pub(super) fn start(&mut self, index: usize) {
+        if let Some(observed) = self.observed_run(index) {
+            return self.push_attempt(index, observed.name.clone(), Some(observed.uid.clone()));
+        }
+        if self.definition(index).run.is_none() {
+            return self.end_stage(index, Ending::new(Phase::Succeeded, "Passed", "Its gates are passed."), self.now);
+        }
+        let number = self.next_attempt(index);
+        let name = self.name_attempt(index, number);
+        match self.request(index, number, &name) {
+            Err(problem) => self.end_stage(index, self.fault(index, "TemplateFailed", problem), self.now),
+            Ok(request) => {
+                self.stage_mut(index).params = request.templated_params.clone();
+                if self.may_start_ahead(index) {
+                    self.require(Prerequisite::StartRun(request));
+                }
+                self.push_attempt(index, name, None);
+            }
+        }
+    }
+
+    /// The run that opens a flow run follows from the stored event alone, and its finalizer keeps it
+    /// for `adopt_run` to find after a crash.
+    fn may_start_ahead(&self, index: usize) -> bool {
+        let stage = self.definition(index);
+        self.snapshot.hold_runs
+            && self.flow_run.stages().is_empty()
+            && self
+                .flow_run
+                .spec
+                .opening
+                .as_ref()
+                .is_some_and(|opening| opening.event.is_some() && opening.stage == stage.name)
+            && self.flow.concurrency.is_none()
+            && stage.concurrency.is_none()
+            && self.run_state(index, 1).is_none()
+    }
+
+    fn name_attempt(&self, index: usize, number: u32) -> String {
+        let stage = &self.definition(index).name;
+        let is_first = number == 1 && self.flow_run.spec.rerun_of.is_none();
+        (self.trigger_event(index).filter(|_| is_first))
+            .and_then(|event| ids::run_name_from_event(stage, event.id()))
+            .unwrap_or_else(|| ids::run_name(self.flow_run.uid(), stage, number))
+    }
+
+    fn push_attempt(&mut self, index: usize, pipeline_run: String, uid: Option<String>) {
+        let attempt =
+            Attempt { number: self.next_attempt(index), pipeline_run, uid, start_time: self.now, ..Attempt::default() };
+        self.stage_mut(index).attempts.push(attempt);
+        self.follow_run(index);
+    }
+
+    /// Records what the stage's run has done, up to its end.
+    pub(super) fn follow_run(&mut self, index: usize) {
+        if !self.has_open_attempt(index) {
+            return;
+        }
+        let run = self.current_run(index);
+        let Some(attempt) = self.stage_mut(index).attempts.last_mut() else { return };
+        let (name, is_recorded) = (attempt.pipeline_run.clone(), attempt.uid.is_some());
+        let Some(run) = run else {
+            if is_recorded {
+                let message = format!("PipelineRun {name} was deleted before its outcome was recorded.");
+                self.abandon(index, None, RunResult::Error, "RunLost", &message);
+            }
+            return;
+        };
+        attempt.observe(run);
+        self.status.vcs.fill_from(&run.vcs);
+        if let Some(started) = run.started.or(run.end.as_ref().map(|end| end.time)) {
+            self.emit_run_started(index, started);
+        }
+        match (&run.end, run.deleted) {
+            (Some(end), _) if run.children_ended || self.is_due(end.time + limits::TIMELINE_GRACE) => {
+                self.finish(index, end, Some(run));
+            }
+            (None, Some(_)) => {
+                let message = format!("PipelineRun {name} was deleted while it ran.");
+                self.abandon(index, Some(run), RunResult::Cancellation, "RunDeleted", &message);
+            }
+            _ => self.show(index, Phase::Running, "Running", format!("PipelineRun {name} is under way.")),
+        }
+    }
+
+    /// Makes the stage's run exist, or stop.
+    pub(super) fn drive_run(&mut self, index: usize) {
+        let Some(attempt) = self.stage(index).attempts.last().filter(|attempt| !attempt.has_ended()) else { return };
+        let (number, name) = (attempt.number, attempt.pipeline_run.clone());
+        let run = self.current_run(index);
+        if let Some(stop) = self.stage(index).stopping.clone() {
+            return self.wind_down(index, run, &stop);
+        }
+        let own_name = ids::run_name(self.flow_run.uid(), &self.definition(index).name, number);
+        let (name, delay) = match self.run_state(index, number) {
+            Some(RunState::Found(_)) => return,
+            Some(RunState::NameTaken(taken)) if *taken != own_name => (own_name, None),
+            Some(RunState::NameTaken(taken)) => return self.refused(index, taken, "another run has that name."),
+            Some(RunState::Refused(cause)) => return self.refused(index, &name, cause),
+            Some(RunState::Delayed(cause)) => (name, Some(cause)),
+            None => (name, None),
+        };
+        if let Some(attempt) = self.stage_mut(index).attempts.last_mut() {
+            attempt.pipeline_run.clone_from(&name);
+        }
+        match delay {
+            Some(cause) => self.show(
+                index,
+                Phase::Waiting,
+                CREATE_DELAYED,
+                format!("PipelineRun {name} cannot be created yet: {cause}"),
+            ),
+            // The last cause stands until the run exists, so that each retry costs no write.
+            None if self.stage(index).reason == CREATE_DELAYED => {}
+            None => self.show(index, Phase::Running, "Running", format!("PipelineRun {name} is under way.")),
+        }
+        match self.request(index, number, &name).map(Effect::StartRun) {
+            Ok(effect) if self.effects.contains(&effect) => {}
+            Ok(effect) => self.effects.push(effect),
+            Err(problem) => self.refused(index, &name, &problem),
+        }
+    }
+
+    fn refused(&mut self, index: usize, name: &str, cause: &str) {
+        let message = self.fault(index, RUN_REFUSED, format!("PipelineRun {name} was refused: {cause}")).message;
+        self.abandon(index, None, RunResult::Error, RUN_REFUSED, &message);
+    }
+
+    /// Cancels the run and waits for it, so that its `finally` tasks are in the trace.
+    fn wind_down(&mut self, index: usize, run: Option<&Run>, stop: &api::Stop) {
+        let is_deleted = api::deleted(&self.flow_run.metadata).is_some();
+        if let Some(run) = run.filter(|_| !is_deleted && self.may_cancel(index)) {
+            let grace = if run.started.is_some() { limits::CANCEL_GRACE } else { UNSTARTED_GRACE };
+            if run.end.is_some() || !self.is_due(stop.time + grace) {
+                let message = format!("{} PipelineRun {} is being cancelled.", stop.message, run.name);
+                return self.show(index, Phase::Running, "Cancelling", message);
+            }
+        }
+        match run.and_then(|run| run.end.as_ref()) {
+            Some(end) => self.finish(index, end, run),
+            None => self.abandon(index, run, RunResult::Cancellation, &stop.reason, &stop.message),
+        }
+    }
+
+    /// Deleting our own objects is no reason to cancel a run that somebody else started.
+    fn may_cancel(&self, index: usize) -> bool {
+        let is_deletion =
+            self.status.stopping.as_ref().is_some_and(|stop| [DELETED, FLOW_DELETED].contains(&stop.reason.as_str()));
+        !(is_deletion && self.definition(index).is_observed())
+    }
+
+    /// Ends an attempt whose run will never tell its own end.
+    fn abandon(&mut self, index: usize, run: Option<&Run>, result: RunResult, reason: &str, message: &str) {
+        let end = RunEnd { time: self.now, result, reason: reason.to_owned(), message: message.to_owned() };
+        self.finish(index, &end, run);
+    }
+
+    fn finish(&mut self, index: usize, end: &RunEnd, run: Option<&Run>) {
+        let (results, dropped) = within_limit(run.map(|run| run.results.clone()).unwrap_or_default());
+        let stage = self.stage_mut(index);
+        stage.results = results;
+        if !dropped.is_empty() {
+            let dropped = text::clip(&dropped.join(", "), 512);
+            stage.notes.push(format!("Results past the limit of 8 KiB were dropped: {dropped}."));
+        }
+        let room = self.room_for_timeline(index);
+        let stage = self.stage_mut(index);
+        let Some(attempt) = stage.attempts.last_mut() else { return };
+        attempt.finish(end, run.map_or_else(Timeline::default, |run| run.timeline.clone()), room);
+        let (number, time) = (attempt.number, attempt.completion_time.unwrap_or(end.time));
+        let ending = match &stage.stopping {
+            Some(stop) if end.result == RunResult::Cancellation => stop.into(),
+            _ => Ending::new(end.result.into(), &attempt.reason, &attempt.message),
+        };
+        let is_stopping = stage.stopping.is_some() || self.status.stopping.is_some();
+        if run.is_some() {
+            self.emit_run_finished(index, time);
+        }
+        // A run whose outcome is unknown may have done its work, and a refusal would only be repeated.
+        let is_retried = run.is_some() && end.result.is_failure() && number <= self.definition(index).retries;
+        if !is_retried || is_stopping {
+            self.end_stage(index, ending, time);
+        }
+    }
+
+    /// What the FlowRun's limit leaves, less what its other stages and events may still need.
+    fn room_for_timeline(&self, index: usize) -> usize {
+        let spec = &self.flow_run.spec;
+        let open: Vec<_> = (0..self.flow.stages.len())
+            .filter(|&other| other != index && !self.stage(other).phase.has_ended())
+            .map(|other| self.definition(other))
+            .collect();
+        let events = match open.iter().any(|stage| stage.event_trigger().is_some()) {
+            true => limits::EVENTS_KEPT_BYTES.saturating_sub(text::stored_size(&spec.events)),
+            false => 0,
+        };
+        let reserved = events + (open.len() + 4) * STAGE_RESERVE;
+        let room =
+            limits::FLOW_RUN_BYTES.saturating_sub(text::stored_size(spec) + text::stored_size(&self.status) + reserved);
+        let is_last_run = open.iter().all(|stage| stage.run.is_none() && !stage.is_observed());
+        if is_last_run && self.definition(index).retries == 0 { room } else { room / 3 * 2 }
+    }
+
+    /// Cancels and releases every run that no open attempt still needs.
+    pub(super) fn let_go_of_runs(&mut self) {
+        for ((stage_name, number), state) in &self.snapshot.runs {
+            let RunState::Found(run) = state else { continue };
+            let Some(index) = self.status.stages.iter().position(|stage| stage.name == *stage_name) else { continue };
+            let stage = self.stage(index);
+            let attempt = stage.attempts.iter().find(|attempt| attempt.number == *number);
+            let is_over = stage.phase.has_ended()
+                || attempt.is_some_and(|attempt| {
+                    attempt.has_ended() || attempt.uid.as_ref().is_some_and(|uid| *uid != run.uid)
+                });
+            let is_unwanted = match self.flow.stage(stage_name).is_some_and(api::Stage::is_observed) {
+                true => attempt.is_some() && (is_over || stage.stopping.is_some()) && self.may_cancel(index),
+                false => is_over || stage.stopping.is_some(),
+            };
+            let (name, uid) = (run.name.clone(), run.uid.clone());
+            if is_unwanted && run.end.is_none() && run.deleted.is_none() && !run.cancel_requested {
+                self.effects.push(Effect::CancelRun { name: name.clone(), uid: uid.clone() });
+            }
+            let is_marked = run.annotations.get(names::RECORDED_ANNOTATION) == Some(&run.uid);
+            if is_over && (run.held || !is_marked && run.deleted.is_none()) {
+                self.effects.push(Effect::ReleaseRun { name, uid });
+            }
+        }
+    }
+}
+
+/// Drops the largest values until the rest fit, and names those that went.
+pub(super) fn within_limit(mut values: Values) -> (Values, Vec<String>) {
+    let mut sizes: Vec<_> = values.iter().map(|entry| (text::stored_size(&entry), entry.0.clone())).collect();
+    sizes.sort();
+    let mut total = 0;
+    let is_over = |(size, _): &(usize, String)| {
+        total += size;
+        total > limits::RESULTS_BYTES
+    };
+    let dropped: Vec<String> = sizes.into_iter().filter(is_over).map(|(_, name)| name).collect();
+    for name in &dropped {
+        values.remove(name);
+    }
+    (values, dropped)
+}

@@ -1,0 +1,194 @@
+//! What a flow run owes to each destination, and the `Exported` condition.
+
+use std::{collections::BTreeSet, fmt};
+
+use super::Snapshot;
+use crate::{
+    api::{self, EXPORTED, ExportLedger, FlowRun, FlowRunStatus, Truth},
+    model::{limits, text, time::Time},
+};
+
+/// The operator's own destinations.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Outlets {
+    pub backend: bool,
+    pub sink: bool,
+    pub broker: bool,
+    /// Whether another Flow of the namespace listens for events.
+    pub neighbours: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Destination {
+    Backend,
+    Exporter(usize),
+    Sink,
+    FlowSink(usize),
+    Broker,
+    /// The Flows of a namespace.
+    Flows(String),
+}
+
+impl Destination {
+    pub fn takes_spans(&self) -> bool {
+        matches!(self, Self::Backend | Self::Exporter(_))
+    }
+}
+
+/// The same as [`Destination::takes_spans`], by a destination's name in the ledger.
+pub fn takes_spans(name: &str) -> bool {
+    name == "otlp" || name.starts_with("tracing.")
+}
+
+/// Its name in the ledger, and so part of the stored format.
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Backend => f.write_str("otlp"),
+            Self::Exporter(index) => write!(f, "tracing.exporters[{index}]"),
+            Self::Sink => f.write_str("sink"),
+            Self::FlowSink(index) => write!(f, "events.sinks[{index}]"),
+            Self::Broker => f.write_str("nats"),
+            Self::Flows(namespace) => write!(f, "flows/{namespace}"),
+        }
+    }
+}
+
+/// Something final that is acknowledged as a whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Root,
+    Stage(String),
+    Event(String),
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => f.write_str("root"),
+            Self::Stage(name) => write!(f, "stage:{name}"),
+            Self::Event(id) => f.write_str(id),
+        }
+    }
+}
+
+/// For each destination, what it has not acknowledged and since when that is final, oldest first.
+pub fn owed(flow_run: &FlowRun, status: &FlowRunStatus, outlets: Outlets) -> Vec<(Destination, Vec<(Unit, Time)>)> {
+    let Some(opening) = flow_run.spec.opening.as_ref().filter(|_| status.settled_time.is_none()) else {
+        return Vec::new();
+    };
+    let (flow, namespace) = (&flow_run.spec.definition, flow_run.namespace());
+    let mut events: Vec<_> = status.stages.iter().flat_map(|stage| &stage.emitted).collect();
+    events.sort_by_key(|event| (event.last, event.time));
+    let elsewhere: BTreeSet<&String> =
+        events.iter().flat_map(|event| &event.namespaces).filter(|other| *other != namespace).collect();
+    let own = [
+        (outlets.backend && flow.tracing.default_exporter != Some(false), Destination::Backend),
+        (outlets.sink, Destination::Sink),
+        (outlets.broker, Destination::Broker),
+        (outlets.neighbours, Destination::Flows(namespace.to_owned())),
+    ];
+    (own.into_iter().filter_map(|(is_on, destination)| is_on.then_some(destination)))
+        .chain((0..flow.tracing.exporters.len()).map(Destination::Exporter))
+        .chain((0..flow.events.sinks.len()).map(Destination::FlowSink))
+        .chain(elsewhere.into_iter().cloned().map(Destination::Flows))
+        .map(|destination| {
+            let mut units: Vec<(Unit, Time)> = if destination.takes_spans() {
+                let stages = status.stages.iter().filter_map(|stage| Some((Unit::Stage(stage.name.clone()), stage.completion_time?)));
+                let root = status.completion_time.filter(|_| !opening.foreign_root || flow.tracing.send_root);
+                stages.chain(root.map(|time| (Unit::Root, time))).collect()
+            } else {
+                let is_offered = |namespaces: &Vec<String>| !matches!(&destination, Destination::Flows(other) if other != namespace && !namespaces.contains(other));
+                events.iter().filter(|event| is_offered(&event.namespaces)).map(|event| (Unit::Event(event.id.clone()), event.time)).collect()
+            };
+            let name = destination.to_string();
+            if let Some(ledger) = status.exports.iter().find(|ledger| ledger.destination == name) {
+                units.retain(|(unit, _)| !ledger.done.contains(&unit.to_string()));
+            }
+            // The times of a stage that was passed over come from a sender, and may be any age.
+            (destination, units.into_iter().map(|(unit, time)| (unit, time.max(opening.time))).collect::<Vec<_>>())
+        })
+        .filter(|(_, units)| !units.is_empty())
+        .collect()
+}
+
+pub fn ledger_of<'a>(ledgers: &'a mut Vec<ExportLedger>, destination: &str) -> &'a mut ExportLedger {
+    let position = ledgers.iter().position(|ledger| ledger.destination == destination).unwrap_or_else(|| {
+        ledgers.push(ExportLedger { destination: destination.to_owned(), ..ExportLedger::default() });
+        ledgers.len() - 1
+    });
+    &mut ledgers[position]
+}
+
+pub fn add_receipts(ledgers: &mut Vec<ExportLedger>, receipts: &[ExportLedger]) {
+    for receipt in receipts {
+        let ledger = ledger_of(ledgers, &receipt.destination);
+        let new: Vec<String> = receipt.done.iter().filter(|unit| !ledger.done.contains(unit)).cloned().collect();
+        ledger.done.extend(new);
+        ledger.lost = ledger.lost.take().or_else(|| receipt.lost.clone());
+        ledger.retrying.clone_from(&receipt.retrying);
+    }
+}
+
+/// Brings the ledger and the condition up to date, and returns the next deadline.
+pub(super) fn account(snapshot: &Snapshot, status: &mut FlowRunStatus, now: Time) -> Option<Time> {
+    if status.settled_time.is_some() {
+        return None;
+    }
+    add_receipts(&mut status.exports, &snapshot.receipts);
+    let held_until = api::deleted(&snapshot.flow_run.metadata).map(|time| time + limits::DELETION_GRACE);
+    let mut deadlines = Vec::new();
+    for (destination, units) in owed(&snapshot.flow_run, status, snapshot.outlets) {
+        for (unit, since) in units {
+            let deadline = held_until.unwrap_or(since + limits::EXPORT_DEADLINE);
+            if deadline > now {
+                deadlines.push(deadline);
+                continue;
+            }
+            let ledger = ledger_of(&mut status.exports, &destination.to_string());
+            let limit =
+                if held_until.is_some() { "before the FlowRun was deleted" } else { "within the deadline of 48h" };
+            let cause = ledger.retrying.as_deref().unwrap_or("no answer");
+            ledger.lost.get_or_insert(text::message(&format!("not acknowledged {limit}: {cause}")));
+            ledger.done.push(unit.to_string());
+            ledger.expired += 1;
+        }
+    }
+    if status.phase.has_ended() && deadlines.is_empty() {
+        status.settled_time = Some(now);
+        status.exports.retain(|ledger| ledger.lost.is_some());
+        for ledger in &mut status.exports {
+            (ledger.done, ledger.retrying) = (Vec::new(), None);
+        }
+    }
+    let causes = |cause: fn(&ExportLedger) -> &Option<String>| {
+        let causes = status
+            .exports
+            .iter()
+            .filter_map(|ledger| Some(format!("{}: {}", ledger.destination, cause(ledger).as_ref()?)));
+        Some(causes.collect::<Vec<_>>().join("; ")).filter(|causes| !causes.is_empty())
+    };
+    let (truth, reason, message) = match (causes(|ledger| &ledger.lost), causes(|ledger| &ledger.retrying)) {
+        (Some(lost), _) if status.exports.iter().any(|ledger| ledger.expired > 0) => {
+            (Truth::False, "DeadlineExceeded", lost)
+        }
+        (Some(lost), _) => (Truth::False, "Refused", lost),
+        (None, Some(retrying)) => (Truth::Unknown, "Retrying", retrying),
+        (None, None) if status.settled_time.is_some() => {
+            (Truth::True, "Exported", "Every span and event is acknowledged.".to_owned())
+        }
+        (None, None) => (Truth::Unknown, "Sending", "Spans and events are sent as they become final.".to_owned()),
+    };
+    api::set_condition(&mut status.conditions, EXPORTED, truth, reason, &message, now);
+    deadlines.into_iter().min()
+}
+
+/// When the oldest thing that a failing destination has not acknowledged became final.
+pub fn oldest_unsent(flow_run: &FlowRun, status: &FlowRunStatus) -> Option<Time> {
+    let is_failing = |destination: &Destination| {
+        status.exports.iter().any(|ledger| ledger.retrying.is_some() && ledger.destination == destination.to_string())
+    };
+    let everywhere = Outlets { backend: true, sink: true, broker: true, neighbours: true };
+    let owed = owed(flow_run, status, everywhere).into_iter().filter(|(destination, _)| is_failing(destination));
+    owed.flat_map(|(_, units)| units).map(|(_, since)| since).min()
+}

@@ -1,0 +1,282 @@
+//! What a stage must pass before it runs: after, when, trigger, delay, approval and concurrency.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::{
+    FlowState, matching,
+    pass::{Ending, Pass},
+};
+use crate::{
+    api::{EventTrigger, PASSED_OVER, Phase, RunOn, Wait, WaitKind},
+    expr::Expression,
+    model::{event::CdEvent, run::RunResult, text, time::Time},
+};
+
+/// Why a stage does not get past a gate.
+pub enum Held {
+    Waits { reason: &'static str, message: String },
+    Ends(Ending),
+}
+
+pub type Gate = ControlFlow<Held>;
+
+pub fn waits(reason: &'static str, message: String) -> Gate {
+    Break(Held::Waits { reason, message })
+}
+
+impl Pass<'_> {
+    pub(super) fn advance_stage(&mut self, index: usize) {
+        if self.stage(index).phase.has_ended() {
+            return;
+        }
+        if self.stage(index).start_time.is_none() && !self.begin(index) {
+            return;
+        }
+        self.adopt_run(index);
+        self.stop_stage_if_due(index);
+        if !self.has_open_attempt(index) && !self.stage(index).phase.has_ended() {
+            match self.pass_gates(index) {
+                Continue(()) => self.start(index),
+                Break(Held::Waits { reason, message }) => self.show(index, Phase::Waiting, reason, message),
+                Break(Held::Ends(ending)) => self.end_stage(index, ending, self.now),
+            }
+        }
+        self.drive_run(index);
+    }
+
+    /// Decides whether a stage takes part at all, once the stages before it have ended.
+    fn begin(&mut self, index: usize) -> bool {
+        if !self.graph.after(index).iter().all(|&before| self.stage(before).phase.has_ended()) {
+            return false;
+        }
+        // A run that exists has settled the question, whatever has changed since.
+        let skipped = if self.was_started_ahead(index) { None } else { self.reason_to_skip(index) };
+        match skipped {
+            Some(ending) => {
+                let ends = self.graph.after(index).iter().filter_map(|&before| self.stage(before).completion_time);
+                self.end_stage(index, ending, ends.max().unwrap_or(self.now));
+                false
+            }
+            None => {
+                self.stage_mut(index).start_time = Some(self.now);
+                true
+            }
+        }
+    }
+
+    fn reason_to_skip(&self, index: usize) -> Option<Ending> {
+        let skip = |reason: &str, message: String| Some(Ending::new(Phase::Skipped, reason, message));
+        if let Some(stop) = &self.status.stopping {
+            return skip(&stop.reason, stop.message.clone());
+        }
+        let stage = self.definition(index);
+        let unmet = self.graph.after(index).iter().find(|&&before| !self.counts_as_success(before));
+        match (stage.run_on, unmet) {
+            (RunOn::Success, Some(&before)) => {
+                let before = self.stage(before);
+                return skip(
+                    "AfterNotMet",
+                    format!("It needs {:?} to succeed, which is {}.", before.name, before.phase),
+                );
+            }
+            (RunOn::Failure, _) if !self.graph.ancestors(index).any(|before| self.counts_as_failure(before)) => {
+                return skip("NothingFailed", "It runs on failure, and no stage before it failed.".to_owned());
+            }
+            _ => {}
+        }
+        match self.holds(index, stage.when.as_deref()?, None) {
+            Ok(true) => None,
+            Ok(false) => skip("WhenFalse", "Its `when` is false.".to_owned()),
+            Err(problem) => Some(self.fault(index, "ExpressionFailed", format!("when: {problem}"))),
+        }
+    }
+
+    fn counts_as_success(&self, index: usize) -> bool {
+        let stage = self.stage(index);
+        stage.phase == Phase::Succeeded
+            || stage.reason == PASSED_OVER
+            || (stage.phase.is_failure() && self.definition(index).allow_failure)
+    }
+
+    pub(super) fn counts_as_failure(&self, index: usize) -> bool {
+        self.stage(index).phase.is_failure() && !self.definition(index).allow_failure
+    }
+
+    fn holds(&self, index: usize, source: &str, event: Option<&CdEvent>) -> Result<bool, String> {
+        let mut scope = self.scope(Some(index));
+        if let Some(event) = event {
+            scope.set("event", super::scope::event_value(event));
+        }
+        Expression::parse(source)?.is_true(&scope).map_err(|error| error.to_string())
+    }
+
+    fn stop_stage_if_due(&mut self, index: usize) {
+        let stage = self.stage(index);
+        let deadline = stage.start_time.zip(self.definition(index).timeout);
+        let stop = if stage.phase.has_ended() || stage.stopping.is_some() {
+            None
+        } else if let Some(stop) = &self.status.stopping {
+            Some(Ending::from(stop))
+        } else if let Some((_, timeout)) = deadline.filter(|&(start, timeout)| self.is_due(start + timeout)) {
+            let message = format!("The stage did not end within its timeout of {timeout}.");
+            Some(Ending::new(Phase::TimedOut, "StageTimedOut", message))
+        } else {
+            self.displaced(index)
+        };
+        if let Some(ending) = stop {
+            self.stage_mut(index).stopping = Some(ending.at(self.now));
+        }
+    }
+
+    fn pass_gates(&mut self, index: usize) -> Gate {
+        if let Some(stop) = &self.stage(index).stopping {
+            return Break(Held::Ends(stop.into()));
+        }
+        let stage = self.definition(index);
+        if stage.is_observed() {
+            return self.await_run(index);
+        }
+        if let Some(trigger) = stage.event_trigger() {
+            self.await_event(index, trigger)?;
+        }
+        self.await_delay(index)?;
+        self.await_approval(index)?;
+        if self.snapshot.flow == FlowState::Suspended {
+            return waits("Suspended", "The Flow is suspended. Set spec.suspend to false to go on.".to_owned());
+        }
+        self.await_slots(index)
+    }
+
+    fn await_run(&mut self, index: usize) -> Gate {
+        let Some(observed) = self.observed_run(index) else {
+            self.open_wait(index, WaitKind::Event);
+            let chain = text::quoted(&self.flow_run.spec.chain_id);
+            return waits(
+                "WaitingForRun",
+                match self.definition(index).correlate() {
+                    Some(_) => format!("Waits for a matching PipelineRun that correlates or has chain-id {chain}."),
+                    None => format!("Waits for a matching PipelineRun with the param chain-id {chain}."),
+                },
+            );
+        };
+        self.close_wait(index, WaitKind::Event, observed.created_time);
+        Continue(())
+    }
+
+    fn await_event(&mut self, index: usize, trigger: &EventTrigger) -> Gate {
+        if self.stage(index).event.is_none() {
+            let Some((event, arrived)) = self.next_event(index, trigger) else {
+                self.open_wait(index, WaitKind::Event);
+                let (wanted, chain) = (&trigger.event_type, text::quoted(&self.flow_run.spec.chain_id));
+                return waits(
+                    "WaitingForEvent",
+                    match self.definition(index).correlate() {
+                        Some(_) => format!("Waits for a {wanted} event that correlates or has chainId {chain}."),
+                        None => format!("Waits for a {wanted} event with chainId {chain}."),
+                    },
+                );
+            };
+            self.stage_mut(index).event = Some(event.key());
+            self.close_wait(index, WaitKind::Event, arrived);
+        }
+        let Some(event) = self.trigger_event(index) else { return Continue(()) };
+        let (id, source) = (text::quoted(event.id()), text::quoted(event.source()));
+        let failure = match (&trigger.fail_when, event.outcome()) {
+            (Some(fail_when), _) => match self.holds(index, fail_when, Some(&event)) {
+                Ok(failed) => failed.then(|| format!("`failWhen` is true for event {id} from {source}.")),
+                Err(problem) => {
+                    let problem = format!("trigger.event.failWhen: {problem}");
+                    return Break(Held::Ends(self.fault(index, "ExpressionFailed", problem)));
+                }
+            },
+            (None, None | Some(Ok(RunResult::Success))) => None,
+            (None, Some(_)) if matching::filters_on_outcome(trigger) => None,
+            (None, Some(outcome)) => Some(format!(
+                "Event {id} from {source} reports the outcome {}. To go on regardless, set failWhen to \"false\".",
+                text::quoted(outcome.map_or_else(|word| word, |result| result.as_str()))
+            )),
+        };
+        failure.map_or(Continue(()), |message| Break(Held::Ends(Ending::new(Phase::Failed, "EventFailed", message))))
+    }
+
+    /// The oldest event from outside that fits, or else the newest of the flow run's own.
+    fn next_event(&self, index: usize, trigger: &EventTrigger) -> Option<(CdEvent, Time)> {
+        let taken: Vec<&str> = self.graph.ancestors(index).filter_map(|i| self.stage(i).event.as_deref()).collect();
+        let stored = self.flow_run.spec.events.iter().map(|stored| (stored.event.clone(), stored.received_time));
+        let mut own: Vec<_> = self.status.stages.iter().flat_map(|stage| &stage.emitted).collect();
+        own.retain(|emitted| matching::has_type(trigger, &emitted.event_type));
+        own.sort_by_key(|emitted| emitted.time);
+        let own = own.into_iter().rev().filter_map(|emitted| Some((self.flow_run.as_read(emitted)?, emitted.time)));
+        stored.chain(own).find(|(event, _)| {
+            matching::check_event(trigger, event).is_ok()
+                && !taken.contains(&event.key().as_str())
+                && trigger.filter.as_deref().is_none_or(|filter| self.holds(index, filter, Some(event)) == Ok(true))
+        })
+    }
+
+    fn await_delay(&mut self, index: usize) -> Gate {
+        let Some(delay) = self.definition(index).delay else { return Continue(()) };
+        let began =
+            self.stage(index).waits.iter().find(|wait| wait.kind == WaitKind::Delay).map(|wait| wait.start_time);
+        let until = began.unwrap_or_else(|| self.open_wait(index, WaitKind::Delay)) + delay;
+        if !self.is_due(until) {
+            return waits("Soaking", format!("Waits out its delay of {delay}, until {}.", until.whole_seconds()));
+        }
+        self.close_wait(index, WaitKind::Delay, until);
+        Continue(())
+    }
+
+    fn await_approval(&mut self, index: usize) -> Gate {
+        let Some(approval) = &self.definition(index).approval else { return Continue(()) };
+        let attempt = self.next_attempt(index);
+        let stage = self.stage(index);
+        let given: Vec<_> = stage.approvals.iter().filter(|record| record.attempt == attempt).collect();
+        if let Some(rejection) = given.iter().find(|record| record.rejected) {
+            let message = super::actions::attributed("Rejected", &rejection.user, &rejection.comment);
+            return Break(Held::Ends(Ending::new(Phase::Failed, "Rejected", message)));
+        }
+        let Some(missing) = approval.required().checked_sub(given.len()).filter(|missing| *missing > 0) else {
+            self.close_wait(index, WaitKind::Approval, self.now);
+            return Continue(());
+        };
+        let users = approval.users.iter().filter(|user| given.iter().all(|record| record.user != **user)).cloned();
+        let who: Vec<String> = users.chain(approval.groups.iter().map(|group| format!("group {group}"))).collect();
+        let message = format!(
+            "Needs {missing} {}approval{} from {}. Run: flowtrace approve {} {} -n {}",
+            if given.is_empty() { "" } else { "more " },
+            if missing == 1 { "" } else { "s" },
+            text::clip(&who.join(", "), 600),
+            self.flow_run.name(),
+            stage.name,
+            self.flow_run.namespace(),
+        );
+        let began = self.open_wait(index, WaitKind::Approval);
+        match approval.timeout.filter(|&timeout| self.is_due(began + timeout)) {
+            Some(timeout) => {
+                let message = format!("It was not approved within {timeout}.");
+                Break(Held::Ends(Ending::new(Phase::TimedOut, "ApprovalTimedOut", message)))
+            }
+            None => waits("WaitingForApproval", message),
+        }
+    }
+
+    /// Notes that the stage waits at a gate, and returns since when.
+    pub(super) fn open_wait(&mut self, index: usize, kind: WaitKind) -> Time {
+        self.stage(index).open_wait(kind).map(|wait| wait.start_time).unwrap_or_else(|| {
+            let start_time = self.now;
+            self.stage_mut(index).waits.push(Wait { kind, start_time, completion_time: None });
+            start_time
+        })
+    }
+
+    pub(super) fn close_wait(&mut self, index: usize, kind: WaitKind, time: Time) {
+        let is_gate = self.definition(index).run.is_none();
+        let now = self.now;
+        let waits = &mut self.stage_mut(index).waits;
+        for wait in waits.iter_mut().filter(|wait| wait.kind == kind) {
+            wait.completion_time.get_or_insert(time.max(wait.start_time));
+        }
+        // An event from a sibling in this same pass was no wait, unless waiting is all that the stage does.
+        waits.retain(|wait| is_gate || wait.start_time != now || wait.completion_time != Some(now));
+    }
+}

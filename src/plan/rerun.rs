@@ -1,0 +1,157 @@
+//! A rerun: a new flow run that keeps what went well in an earlier one.
+
+use super::{
+    Snapshot,
+    actions::{Refusal, refuse},
+    admit, identity,
+};
+use crate::{
+    api::{FlowAction, FlowRun, Graph, KeptStage, PASSED_OVER, Phase, RerunOf, RunOn, StageStatus, StoredEvent},
+    model::{ids, run::GivenContext, time::Time},
+};
+
+/// The rerun follows the Flow as it is now, so that it can neither repeat a mended mistake nor
+/// get round a gate that was added since.
+pub fn open(snapshot: &Snapshot, action: &FlowAction, now: Time) -> Result<FlowRun, Refusal> {
+    let earlier = &snapshot.flow_run;
+    let (name, flow_name) = (earlier.name(), &earlier.spec.flow);
+    let (Some(status), Some(opening)) =
+        (earlier.status.as_ref().filter(|_| earlier.has_ended()), &earlier.spec.opening)
+    else {
+        return refuse("StillRunning", format!("FlowRun {name} has not ended. Wait for it, or cancel it."));
+    };
+    let Some(flow) = &snapshot.current_definition else {
+        return refuse(
+            "FlowNotReady",
+            format!("Flow {flow_name} is gone or not Ready. See: kubectl describe flow {flow_name}"),
+        );
+    };
+    let graph = Graph::of(flow);
+    let before = |index: usize| status.stages.iter().find(|stage| stage.name == flow.stages[index].name);
+    let went_well = |index: usize| {
+        before(index).is_some_and(|stage| {
+            stage.phase == Phase::Succeeded
+                || stage.reason == PASSED_OVER
+                || (stage.phase.is_failure() && flow.stages[index].allow_failure)
+        })
+    };
+    let is_at_fault =
+        |index: usize| !went_well(index) && before(index).is_none_or(|stage| stage.phase != Phase::Skipped);
+    let order = graph.order();
+    let from = match &action.spec.stage {
+        Some(wanted) => flow.stages.iter().position(|stage| stage.name == *wanted),
+        None => (order.iter().copied().find(|&index| is_at_fault(index)))
+            .or_else(|| order.iter().copied().find(|&index| !went_well(index) && status.phase != Phase::Succeeded))
+            .or_else(|| {
+                order.iter().copied().find(|&index| {
+                    flow.stages[index].run.is_some() && before(index).is_some_and(|stage| stage.reason != PASSED_OVER)
+                })
+            }),
+    };
+    let Some(from) = from else {
+        let names: Vec<&str> =
+            flow.stages.iter().filter(|stage| !stage.is_observed()).map(|stage| stage.name.as_str()).collect();
+        return refuse(
+            "WrongStage",
+            format!("spec.stage: name the stage to rerun from. Use one of: {}.", names.join(", ")),
+        );
+    };
+    let from_name = &flow.stages[from].name;
+    if flow.stages[from].is_observed() {
+        return refuse(
+            "WrongStage",
+            format!("Stage {from_name:?} is a run that somebody else starts. Start that run again instead."),
+        );
+    }
+    let is_in_the_way = |index: usize| !went_well(index) && flow.stages[from].run_on == RunOn::Success;
+    if let Some(blocker) = order.iter().find(|&&index| graph.is_ancestor(index, from) && is_in_the_way(index)) {
+        let blocker = &flow.stages[*blocker].name;
+        return refuse(
+            "WrongStage",
+            format!(
+                "Stage {blocker:?} comes before {from_name:?} and did not succeed in {name}. Rerun from {blocker:?}."
+            ),
+        );
+    }
+
+    let is_kept = |index: usize| {
+        graph.is_ancestor(index, from)
+            || (index != from
+                && !graph.is_ancestor(from, index)
+                && went_well(index)
+                && graph.ancestors(index).all(went_well))
+    };
+    let stages: Vec<KeptStage> = (0..flow.stages.len())
+        .filter_map(|index| {
+            let stage = before(index)?;
+            if is_kept(index) {
+                // What was passed over must still count as no obstacle.
+                let phase = if stage.reason == PASSED_OVER { Phase::Succeeded } else { stage.phase };
+                return Some(KeptStage {
+                    name: stage.name.clone(),
+                    phase,
+                    results: stage.results.clone(),
+                    event: stage.event.clone(),
+                });
+            }
+            // Nobody will send the event that started this run again. A gate waits for a new one.
+            let restarts = flow.stages[index].run.is_some() && graph.after(index).iter().all(|&parent| is_kept(parent));
+            let event = stage.event.clone().filter(|_| restarts)?;
+            Some(KeptStage { name: stage.name.clone(), event: Some(event), ..KeptStage::default() })
+        })
+        .collect();
+
+    let chain = ids::derived_chain_id(&["rerun", action.metadata.uid.as_deref().unwrap_or_default()]);
+    let mut rerun = admit::blank(earlier.namespace(), flow_name, flow, &chain, &earlier.spec.settings);
+    rerun.metadata.owner_references.clone_from(&earlier.metadata.owner_references);
+    rerun.spec.events = events_of(
+        earlier,
+        &status.stages,
+        stages.iter().filter_map(|kept| kept.event.as_ref()).chain(&opening.event),
+        now,
+    );
+    let mut reopening = identity::open(
+        earlier.namespace(),
+        flow_name,
+        &chain,
+        from_name,
+        &GivenContext::default(),
+        now.whole_seconds(),
+        now,
+    );
+    reopening.event.clone_from(&opening.event);
+    admit::open(&mut rerun, reopening);
+    rerun.spec.rerun_of = Some(RerunOf {
+        name: name.to_owned(),
+        traceparent: opening.traceparent.clone(),
+        original_start_time: earlier
+            .spec
+            .rerun_of
+            .as_ref()
+            .map_or(opening.start_time, |first| first.original_start_time),
+        user: action.spec.user.clone(),
+        vcs: status.vcs.clone(),
+        stages,
+    });
+    Ok(rerun)
+}
+
+fn events_of<'a>(
+    earlier: &FlowRun,
+    stages: &[StageStatus],
+    keys: impl Iterator<Item = &'a String>,
+    now: Time,
+) -> Vec<StoredEvent> {
+    let keys: std::collections::BTreeSet<&String> = keys.collect();
+    let stored = |key: &String| {
+        let event = earlier.find_event(stages, key)?;
+        Some(StoredEvent {
+            key: key.clone(),
+            received_time: now,
+            sender: format!("FlowRun {}", earlier.name()),
+            hop_traceparent: None,
+            event,
+        })
+    };
+    keys.into_iter().filter_map(stored).collect()
+}

@@ -1,0 +1,167 @@
+//! The variables that expressions see.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::pass::Pass;
+use crate::{
+    api::{FlowRun, LastSuccess, Phase, StageStatus},
+    expr::{Scope, Template},
+    model::{event::CdEvent, limits, run::Run, text, vcs::Vcs},
+};
+
+impl Pass<'_> {
+    /// What the expressions of a stage see, or with no stage, those of the whole flow run.
+    pub(super) fn scope(&self, index: Option<usize>) -> Scope {
+        let mut scope =
+            flow_run_scope(self.flow_run, &self.status.stages, &self.status.vcs, &self.snapshot.last_success);
+        let Some(index) = index else {
+            scope.set("outcome", outcome_value(self.status.phase));
+            return scope;
+        };
+        let stage = self.stage(index);
+        if let Some(event) = self.trigger_event(index) {
+            scope.set("event", event_value(&event));
+        }
+        if let Some(run) = self.current_run(index) {
+            let mut vcs = self.status.vcs.clone();
+            vcs.fill_from(&run.vcs);
+            scope.set("run", run_value(run));
+            scope.set("vcs", vcs_value(&vcs));
+        }
+        scope.set("results", json!(stage.results));
+        scope.set("outcome", outcome_value(stage.phase));
+        scope
+    }
+
+    pub(super) fn trigger_event(&self, index: usize) -> Option<CdEvent> {
+        self.flow_run.find_event(&self.status.stages, self.stage(index).event.as_deref()?)
+    }
+
+    /// The templates of `tracing.attributes` that have a value here.
+    pub(super) fn span_attributes(&self, index: Option<usize>) -> BTreeMap<String, String> {
+        let mut templates =
+            self.flow.tracing.attributes.iter().filter(|(_, source)| Template::is_in(source)).peekable();
+        if templates.peek().is_none() {
+            return BTreeMap::new();
+        }
+        let scope = self.scope(index);
+        templates
+            .filter_map(|(key, source)| {
+                Some((key, render_text(source, &scope).ok().filter(|value| !value.is_empty())?))
+            })
+            .map(|(key, value)| (key.clone(), text::clip(&value, limits::SPAN_ATTRIBUTE_BYTES)))
+            .collect()
+    }
+}
+
+pub fn flow_run_scope(
+    flow_run: &FlowRun,
+    stages: &[StageStatus],
+    vcs: &Vcs,
+    last_success: &BTreeMap<String, LastSuccess>,
+) -> Scope {
+    let spec = &flow_run.spec;
+    let opening = spec.opening.as_ref();
+    let mut scope = incoming_scope(flow_run.namespace(), &spec.flow);
+    scope.set(
+        "flow",
+        json!({
+            "name": spec.flow,
+            "namespace": flow_run.namespace(),
+            "run": flow_run.name(),
+            "chainId": spec.chain_id,
+            "traceId": flow_run.root().map(|root| root.trace_id.to_string()),
+            "traceparent": opening.map(|opening| &opening.traceparent),
+            "startTime": opening.map(|opening| opening.start_time_text()),
+            "rerun": spec.rerun_of.is_some(),
+        }),
+    );
+    scope.set("vcs", vcs_value(vcs));
+    let event = |key: &Option<String>| flow_run.find_event(stages, key.as_deref()?).map(|event| event_value(&event));
+    if let Some(event) = opening.and_then(|opening| event(&opening.event)) {
+        scope.set("event", event);
+    }
+    let stages = stages.iter().map(|stage| {
+        let mut value = json!({
+            "results": stage.results,
+            "params": stage.params,
+            "outcome": outcome_value(stage.phase),
+            "reason": if stage.phase.has_ended() { stage.reason.as_str() } else { "" },
+            "ran": stage.attempts.iter().any(|attempt| attempt.uid.is_some()),
+        });
+        if let Some(event) = event(&stage.event) {
+            value["event"] = event;
+        }
+        if let Some(last) = last_success.get(&stage.name) {
+            value["lastSuccess"] = json!({
+                "flowRun": last.flow_run,
+                "chainId": last.chain_id,
+                "time": last.time,
+                "results": last.results,
+                "params": last.params,
+                "vcs": vcs_value(&last.vcs),
+            });
+        }
+        (stage.name.clone(), value)
+    });
+    scope.set("stages", stages.collect::<Map<_, _>>().into());
+    scope
+}
+
+/// What is known before there is a flow run. Every variable is there, so that `has()` can be asked.
+pub fn incoming_scope(namespace: &str, flow: &str) -> Scope {
+    let mut scope = Scope::new();
+    for name in ["event", "run", "results", "stages"] {
+        scope.set(name, json!({}));
+    }
+    scope.set("outcome", json!(""));
+    scope.set("vcs", vcs_value(&Vcs::default()));
+    scope.set("flow", json!({"name": flow, "namespace": namespace}));
+    scope
+}
+
+pub fn event_value(event: &CdEvent) -> Value {
+    event.as_json().clone()
+}
+
+pub fn run_value(run: &Run) -> Value {
+    let metadata = json!({
+        "name": run.name,
+        "namespace": run.namespace,
+        "uid": run.uid,
+        "labels": run.labels,
+        "annotations": run.annotations,
+    });
+    let mut value = metadata.clone();
+    // Paths copied from `kubectl get -o yaml` work too.
+    value["metadata"] = metadata;
+    value["pipeline"] = json!(run.pipeline);
+    value["params"] = json!(run.params);
+    value
+}
+
+/// What is unknown is empty, so that a comparison is false and not an error.
+pub fn vcs_value(vcs: &Vcs) -> Value {
+    let known = |field: &Option<String>| field.clone().unwrap_or_default();
+    json!({
+        "repository": known(&vcs.repository),
+        "revision": known(&vcs.revision),
+        "branch": known(&vcs.branch),
+        "tag": known(&vcs.tag),
+        "baseBranch": known(&vcs.base_branch),
+        "pullRequest": known(&vcs.pull_request),
+        "title": known(&vcs.title),
+    })
+}
+
+fn outcome_value(phase: Phase) -> Value {
+    phase
+        .outcome()
+        .map_or_else(|| json!(if phase == Phase::Skipped { "Skipped" } else { "" }), |outcome| json!(outcome))
+}
+
+pub fn render_text(source: &str, scope: &Scope) -> Result<String, String> {
+    Template::parse(source)?.render_text(scope).map_err(|error| error.to_string())
+}

@@ -1,0 +1,187 @@
+//! Checks every expression and template, and that no template stands where outside text could do harm.
+
+use serde_json::Value;
+
+use super::{Findings, stages::no_such_stage};
+use crate::{
+    api::{FlowSpec, Graph},
+    expr::{Expression, Template},
+    plan::matching::reads_flow_run,
+};
+
+/// When an expression is evaluated, which decides what it can read.
+#[derive(Clone, Copy, PartialEq)]
+enum Moment {
+    /// When an event arrives that may open a flow run, or be correlated with one.
+    EventArrives,
+    RunArrives,
+    BeforeRun,
+    AfterRun,
+    /// At any time, with whatever is known by then.
+    Whenever,
+}
+
+enum Place {
+    Expression(Moment),
+    Template(Moment),
+    Plain,
+}
+
+struct Walk<'a> {
+    flow: &'a FlowSpec,
+    graph: &'a Graph,
+    findings: &'a mut Findings,
+}
+
+pub(super) fn check(flow: &FlowSpec, graph: &Graph, findings: &mut Findings) {
+    let mut walk = Walk { flow, graph, findings };
+    let spec = serde_json::to_value(flow).unwrap_or_default();
+    for (key, value) in spec.as_object().into_iter().flatten().filter(|(key, _)| *key != "stages") {
+        walk.visit(value, None, &mut vec![key], &format!("spec.{key}"));
+    }
+    for (index, stage) in spec["stages"].as_array().into_iter().flatten().enumerate() {
+        walk.visit(stage, Some(index), &mut Vec::new(), &format!("spec.stages[{index}]"));
+    }
+}
+
+impl Walk<'_> {
+    /// `keys` is the path within the stage or the spec, without list indices.
+    fn visit<'v>(&mut self, value: &'v Value, stage: Option<usize>, keys: &mut Vec<&'v str>, field: &str) {
+        match value {
+            Value::String(text) => self.check_text(text, stage, keys, field),
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate() {
+                    self.visit(item, stage, keys, &format!("{field}[{index}]"));
+                }
+            }
+            Value::Object(fields) => {
+                for (key, item) in fields {
+                    self.findings.unless(
+                        !Template::is_in(key),
+                        field,
+                        "a template is not allowed in a key. Write the key.",
+                    );
+                    keys.push(key);
+                    self.visit(item, stage, keys, &format!("{field}.{key}"));
+                    keys.pop();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn place(&self, stage: Option<usize>, keys: &[&str]) -> Place {
+        let Some(index) = stage else {
+            return match keys {
+                ["tracing", "attributes", _] => Place::Template(Moment::Whenever),
+                ["concurrency", "group"] => Place::Template(Moment::BeforeRun),
+                _ => Place::Plain,
+            };
+        };
+        let arrival = if self.flow.stages[index].is_observed() { Moment::RunArrives } else { Moment::EventArrives };
+        match keys {
+            ["trigger", "event", "filter"] if !self.flow.opens_at(index) => Place::Expression(Moment::BeforeRun),
+            ["trigger", _, "filter"] | ["trigger", "correlate", "incoming"] => Place::Expression(arrival),
+            ["trigger", "correlate", "flow"] | ["when"] | ["trigger", "event", "failWhen"] => {
+                Place::Expression(Moment::BeforeRun)
+            }
+            ["concurrency", "group"]
+            | ["run", "pipelineRun", "spec", "params", "value", ..]
+            | ["run", "pipelineRun", "metadata", _, _] => Place::Template(Moment::BeforeRun),
+            ["emit", "subjectId" | "content" | "customData", ..] => Place::Template(Moment::AfterRun),
+            _ => Place::Plain,
+        }
+    }
+
+    fn check_text(&mut self, text: &str, stage: Option<usize>, keys: &[&str], field: &str) {
+        let (paths, moment) = match self.place(stage, keys) {
+            Place::Expression(_) if text.trim_start().starts_with("${{") => {
+                return self.findings.add(field, "this field is CEL already. Remove the ${{ }} around it.");
+            }
+            Place::Expression(moment) => (Expression::parse(text).map(|expression| expression.paths()), moment),
+            Place::Template(moment) => (Template::parse(text).map(|template| template.paths()), moment),
+            Place::Plain if Template::is_in(text) => {
+                let fix = match keys.last().copied() {
+                    Some("serviceAccountName") => "Write the account's name.",
+                    Some("script" | "image" | "args" | "command") => "Pass the value as a param.",
+                    _ => "Write the value. Templates go in params, labels, annotations and emit.",
+                };
+                return self.findings.add(field, format!("a template is not allowed here. {fix}"));
+            }
+            Place::Plain => return,
+        };
+        match paths {
+            Err(problem) => self.findings.add(field, problem),
+            Ok(paths) => {
+                if let Some(problem) = paths.iter().find_map(|path| self.unreadable(path, stage, moment)) {
+                    self.findings.add(field, problem);
+                }
+            }
+        }
+    }
+
+    /// Why `path` can never have a value there.
+    fn unreadable(&self, path: &[String], stage: Option<usize>, moment: Moment) -> Option<String> {
+        let parts: Vec<&str> = path.iter().map(String::as_str).collect();
+        let root = *parts.first()?;
+        let is_unknown_on_arrival = match moment {
+            Moment::EventArrives => reads_flow_run(path),
+            Moment::RunArrives => root == "event" || !matches!(root, "run" | "vcs") && reads_flow_run(path),
+            _ => false,
+        };
+        if is_unknown_on_arrival {
+            let known = if moment == Moment::RunArrives { "`run` and `vcs`" } else { "`event`" };
+            return Some(format!(
+                "{} is not known when this is evaluated. Use {known} here, and `when` for the rest.",
+                parts.join(".")
+            ));
+        }
+        let fields: &[&str] = match parts[..] {
+            ["results" | "outcome", ..] if moment == Moment::BeforeRun => {
+                return Some(format!(
+                    "`{root}` is this stage's own, and not known before it has run. Use stages.<name>.{root}."
+                ));
+            }
+            ["stages", name, ..] => return self.unreadable_stage(name, parts.get(2).copied(), stage, moment),
+            ["vcs", ..] => &["repository", "revision", "branch", "tag", "baseBranch", "pullRequest", "title"],
+            ["flow", ..] => &["name", "namespace", "run", "chainId", "traceId", "traceparent", "startTime", "rerun"],
+            ["event", ..] => &["context", "subject", "customData", "customDataContentType"],
+            ["run", ..] => &["name", "namespace", "uid", "labels", "annotations", "metadata", "pipeline", "params"],
+            _ => return None,
+        };
+        no_such_field(root, parts.get(1).copied(), fields)
+    }
+
+    fn unreadable_stage(
+        &self,
+        name: &str,
+        field: Option<&str>,
+        reader: Option<usize>,
+        moment: Moment,
+    ) -> Option<String> {
+        let Some(read) = self.flow.stages.iter().position(|stage| stage.name == name) else {
+            return Some(no_such_stage(self.flow, name, None));
+        };
+        let is_settled = field == Some("lastSuccess")
+            || moment == Moment::Whenever
+            || reader.is_none_or(|reader| {
+                self.graph.is_ancestor(read, reader)
+                    || read == reader && (moment == Moment::AfterRun || field == Some("event"))
+            });
+        if !is_settled {
+            return Some(format!(
+                "stage {name:?} does not end before this one starts. Add it to `after`, or read a stage that does."
+            ));
+        }
+        no_such_field(
+            &format!("stages.{name}"),
+            field,
+            &["results", "params", "outcome", "reason", "ran", "event", "lastSuccess"],
+        )
+    }
+}
+
+fn no_such_field(variable: &str, field: Option<&str>, fields: &[&str]) -> Option<String> {
+    let field = field.filter(|field| !fields.contains(field))?;
+    Some(format!("{variable} has no field {field:?}. Use one of: {}.", fields.join(", ")))
+}

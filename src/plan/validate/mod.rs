@@ -1,0 +1,192 @@
+//! Checks a Flow. `flowtrace validate` and the operator share these texts.
+
+mod expressions;
+mod stages;
+mod urls;
+
+use std::fmt::Display;
+
+use serde_json::Value;
+pub use urls::AllowedUrls;
+
+use crate::{
+    api::{Flow, FlowSpec, Graph},
+    model::{limits, text, time::Duration},
+};
+
+/// The problems found so far, each as "field: what is wrong. The fix."
+#[derive(Default)]
+struct Findings(Vec<String>);
+
+impl Findings {
+    fn add(&mut self, field: impl Display, problem: impl Display) {
+        self.0.push(format!("{field}: {problem}"));
+    }
+
+    fn unless(&mut self, is_fine: bool, field: impl Display, problem: impl Display) {
+        if !is_fine {
+            self.add(field, problem);
+        }
+    }
+
+    fn positive(&mut self, field: impl Display, duration: Option<Duration>) {
+        self.unless(duration != Some(Duration::ZERO), field, "it is zero. Give a longer time, or leave it out.");
+    }
+}
+
+/// Every problem of a Flow. With no `allowed`, URLs are not held to an operator's `--allow-url`.
+pub fn validate(flow: &Flow, allowed: Option<&AllowedUrls>) -> Vec<String> {
+    let (spec, mut findings) = (&flow.spec, Findings::default());
+    let name = flow.metadata.name.as_deref().unwrap_or_default();
+    let is_name = name.len() <= limits::FLOW_NAME_CHARS && name.split('.').all(is_label);
+    findings.unless(
+        is_name,
+        "metadata.name",
+        "use at most 63 lower-case letters, digits and dashes. The name becomes a label.",
+    );
+    if text::stored_size(spec) > limits::FLOW_BYTES {
+        findings
+            .add("spec", "it is past the limit of 64 KiB. Move inline pipelines into Pipelines and use pipelineRef.");
+    } else if !(1..=limits::STAGES).contains(&spec.stages.len()) {
+        findings.add(
+            "spec.stages",
+            format!("there are {}. A Flow has from 1 to the limit of {}.", spec.stages.len(), limits::STAGES),
+        );
+    } else {
+        let graph = Graph::of(spec);
+        stages::check(spec, &graph, &mut findings);
+        expressions::check(spec, &graph, &mut findings);
+        check_settings(spec, &mut findings);
+        urls::check(spec, allowed, &mut findings);
+    }
+    findings.0.iter().map(|finding| describe(flow.metadata.namespace.as_deref(), name, finding)).collect()
+}
+
+pub fn describe(namespace: Option<&str>, name: &str, finding: &str) -> String {
+    let place = namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+    text::message(&format!("Flow {place}{name}: {finding}"))
+}
+
+/// Reads a Flow as a user wrote it, refusing the fields that the API server would.
+pub fn read(object: &Value) -> Result<Flow, Vec<String>> {
+    let text_at = |pointer| object.pointer(pointer).and_then(Value::as_str);
+    let (namespace, name) = (text_at("/metadata/namespace"), text_at("/metadata/name").unwrap_or_default());
+    let mut findings = Findings::default();
+    findings.unless(
+        text_at("/apiVersion") == Some("flowtrace.dev/v1alpha1"),
+        "apiVersion",
+        "write flowtrace.dev/v1alpha1.",
+    );
+    let mut on_unknown = |path: serde_ignored::Path| {
+        findings.add(field_of(&path), "there is no such field. See `kubectl explain flow.spec --recursive`.");
+    };
+    let written = without_nulls(object.get("spec").cloned().unwrap_or_default());
+    let spec = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(written, &mut on_unknown));
+    let spec: FlowSpec = spec.unwrap_or_else(|error| {
+        findings.add(format!("spec.{}", error.path()).trim_end_matches('.'), format!("{}.", error.inner()));
+        FlowSpec::default()
+    });
+    if !findings.0.is_empty() {
+        return Err(findings.0.iter().map(|finding| describe(namespace, name, finding)).collect());
+    }
+    let mut flow = Flow::new(name, spec);
+    flow.metadata.namespace = namespace.map(str::to_owned);
+    Ok(flow)
+}
+
+fn field_of(path: &serde_ignored::Path) -> String {
+    use serde_ignored::Path;
+    match path {
+        Path::Root => "spec".to_owned(),
+        Path::Seq { parent, index } => format!("{}[{index}]", field_of(parent)),
+        Path::Map { parent, key } => format!("{}.{key}", field_of(parent)),
+        Path::Some { parent } | Path::NewtypeStruct { parent } | Path::NewtypeVariant { parent } => field_of(parent),
+    }
+}
+
+/// The API server drops a field that is null, as an empty key in YAML is.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Object(fields) => fields
+            .into_iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| (key, without_nulls(value)))
+            .collect(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        other => other,
+    }
+}
+
+fn is_label(name: &str) -> bool {
+    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    (1..=63).contains(&name.len()) && name.bytes().all(is_allowed) && !name.starts_with('-') && !name.ends_with('-')
+}
+
+fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
+    findings.positive("spec.timeout", flow.timeout);
+    findings.unless(
+        flow.timeout() <= limits::LONGEST_FLOW_TIMEOUT,
+        "spec.timeout",
+        "it is past the limit of 7d. Shorten it.",
+    );
+    for (index, rule) in flow.senders.iter().enumerate() {
+        let field = format!("spec.senders[{index}]");
+        let forms = [
+            rule.service_account.is_some(),
+            rule.flow.is_some(),
+            rule.bearer_secret.is_some(),
+            rule.nats_subject.is_some(),
+            rule.anonymous,
+        ];
+        let is_one = forms.iter().filter(|is_set| **is_set).count() == 1;
+        findings.unless(
+            is_one,
+            &field,
+            "set exactly one of serviceAccount, flow, bearerSecret, natsSubject and anonymous.",
+        );
+        if let Some(subject) = &rule.nats_subject {
+            let is_token =
+                |token: &str| token == "*" || !token.is_empty() && !token.contains(['*', '>', ' ', '\t', '\r', '\n']);
+            let is_subject = subject == ">" || subject.strip_suffix(".>").unwrap_or(subject).split('.').all(is_token);
+            findings.unless(
+                is_subject,
+                format!("{field}.natsSubject"),
+                "this is no NATS subject. Write one like cdevents.shop.>.",
+            );
+        }
+    }
+    let secrets = (flow.senders.iter().enumerate())
+        .filter_map(|(index, rule)| {
+            Some((format!("senders[{index}].bearerSecret"), &rule.bearer_secret.as_ref()?.name))
+        })
+        .chain(flow.events.sinks.iter().enumerate().filter_map(|(index, sink)| {
+            Some((format!("events.sinks[{index}].headersSecret"), &sink.headers_secret.as_ref()?.name))
+        }))
+        .chain(flow.tracing.exporters.iter().enumerate().filter_map(|(index, exporter)| {
+            Some((format!("tracing.exporters[{index}].headersSecret"), &exporter.headers_secret.as_ref()?.name))
+        }));
+    for (field, name) in secrets {
+        findings.unless(
+            name.split('.').all(is_label),
+            format!("spec.{field}.name"),
+            "name a Secret of the Flow's own namespace.",
+        );
+    }
+    let tracing = &flow.tracing;
+    let is_ratio = tracing.sampling.as_ref().is_none_or(|sampling| (0.0..=1.0).contains(&sampling.ratio));
+    findings.unless(is_ratio, "spec.tracing.sampling.ratio", "give a number from 0 to 1.");
+    let too_many = format!("there are more than the limit of {}. Remove some.", limits::SPAN_ATTRIBUTES);
+    findings.unless(tracing.attributes.len() <= limits::SPAN_ATTRIBUTES, "spec.tracing.attributes", too_many);
+    for key in tracing.attributes.keys() {
+        let is_ours = ["platform.flow", "platform.chain_id", "platform.stage"].contains(&key.as_str());
+        findings.unless(
+            !is_ours && !key.is_empty(),
+            format!("spec.tracing.attributes[{key:?}]"),
+            "this key is taken. Choose another.",
+        );
+    }
+    for (field, name) in [("name", &tracing.name), ("serviceName", &tracing.service_name)] {
+        let fits = name.as_ref().is_none_or(|name| (1..=limits::SPAN_ATTRIBUTE_BYTES).contains(&name.trim().len()));
+        findings.unless(fits, format!("spec.tracing.{field}"), "give from 1 to 256 characters, or leave it out.");
+    }
+}

@@ -1,0 +1,243 @@
+//! Checks the stages: their graph, triggers, gates, runs and events.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Findings, is_label};
+use crate::{
+    api::{Approval, Emit, FlowSpec, Graph, Operator, PipelineRunTemplate, RunOn, Stage, Trigger, names},
+    model::{
+        catalog::{self, EventKind, Known},
+        limits,
+        run::RunResult,
+        text::quoted,
+    },
+};
+
+pub(super) fn check(flow: &FlowSpec, graph: &Graph, findings: &mut Findings) {
+    let can_open = (0..flow.stages.len()).any(|index| flow.opens_at(index));
+    findings.unless(can_open, "spec.stages[0].trigger", "nothing can open a flow run. Give the first stage a trigger.");
+    for (index, stage) in flow.stages.iter().enumerate() {
+        let at = format!("spec.stages[{index}]");
+        check_place(flow, graph, index, &at, findings);
+        if let Some(trigger) = &stage.trigger {
+            check_trigger(trigger, &format!("{at}.trigger"), findings);
+        }
+        check_gates(flow, stage, &at, findings);
+        match stage.run.as_ref().map(|run| &run.pipeline_run) {
+            Some(Some(template)) => check_run(template, &format!("{at}.run.pipelineRun"), findings),
+            Some(None) => findings
+                .add(format!("{at}.run"), "it is empty. Give it a pipelineRun, or remove it to make the stage a gate."),
+            None => findings.unless(
+                stage.retries == 0 || stage.is_observed(),
+                format!("{at}.retries"),
+                "there is no run to retry. Remove it.",
+            ),
+        }
+        findings.unless(
+            stage.emit.len() <= 8,
+            format!("{at}.emit"),
+            "there are more than the limit of 8. Remove some.",
+        );
+        let mut types = BTreeSet::new();
+        for (position, emit) in stage.emit.iter().enumerate() {
+            check_emit(flow, emit, &format!("{at}.emit[{position}]"), &mut types, findings);
+        }
+    }
+}
+
+pub(super) fn no_such_stage(flow: &FlowSpec, name: &str, except: Option<usize>) -> String {
+    let others = flow.stages.iter().enumerate().filter(|(index, _)| Some(*index) != except);
+    let names: Vec<&str> = others.map(|(_, stage)| stage.name.as_str()).collect();
+    format!("no stage is named {}. Use one of: {}.", quoted(name), names.join(", "))
+}
+
+fn check_place(flow: &FlowSpec, graph: &Graph, index: usize, at: &str, findings: &mut Findings) {
+    let stage = &flow.stages[index];
+    let is_name = is_label(&stage.name) && stage.name.len() <= limits::STAGE_NAME_CHARS;
+    findings.unless(
+        is_name,
+        format!("{at}.name"),
+        "use at most the limit of 42 lower-case letters, digits and dashes.",
+    );
+    if let Some(first) = flow.stages[..index].iter().position(|other| other.name == stage.name) {
+        findings.add(
+            format!("{at}.name"),
+            format!("{} is also the name of spec.stages[{first}]. Rename one of them.", quoted(&stage.name)),
+        );
+    }
+    for (position, name) in stage.after.iter().flatten().enumerate() {
+        findings.unless(
+            flow.stage(name).is_some(),
+            format!("{at}.after[{position}]"),
+            no_such_stage(flow, name, Some(index)),
+        );
+    }
+    let cycle: Vec<usize> = graph.ancestors(index).filter(|&other| graph.is_ancestor(index, other)).collect();
+    if cycle.first() == Some(&index) {
+        let names: Vec<&str> = cycle.iter().map(|&other| flow.stages[other].name.as_str()).collect();
+        let problem = format!(
+            "a cycle: none of {} can ever start. Remove one of them from an `after`, which defaults to the previous stage.",
+            names.join(", ")
+        );
+        findings.add(format!("{at}.after"), problem);
+    }
+    let has_ancestors = stage.after.as_ref().map_or(index > 0, |after| !after.is_empty());
+    findings.unless(
+        stage.run_on != RunOn::Failure || has_ancestors,
+        format!("{at}.runOn"),
+        "no stage before it can fail. Add one to `after`.",
+    );
+    findings.unless(
+        !stage.entry || stage.trigger.is_some(),
+        format!("{at}.entry"),
+        "only a trigger can open a flow run. Add one, or remove `entry`.",
+    );
+}
+
+fn check_trigger(trigger: &Trigger, at: &str, findings: &mut Findings) {
+    findings.unless(
+        trigger.pipeline_run.is_some() != trigger.event.is_some(),
+        at,
+        "set exactly one of pipelineRun and event.",
+    );
+    if let Some(Err(problem)) = trigger.event.as_ref().map(|event| catalog::check_trigger_type(&event.event_type)) {
+        findings.add(format!("{at}.event.type"), problem);
+    }
+    let Some(run) = &trigger.pipeline_run else { return };
+    let is_selective = run.selector != Default::default() || run.filter.is_some();
+    let problem =
+        "it would take every PipelineRun of the namespace. Give it matchLabels, such as tekton.dev/pipeline: build.";
+    findings.unless(is_selective, format!("{at}.pipelineRun.selector"), problem);
+    for (position, requirement) in run.selector.match_expressions.iter().enumerate() {
+        let needs_values = matches!(requirement.operator, Operator::In | Operator::NotIn);
+        let field = format!("{at}.pipelineRun.selector.matchExpressions[{position}].values");
+        findings.unless(
+            needs_values != requirement.values.is_empty(),
+            field,
+            "give values for In and NotIn, and none for Exists and DoesNotExist.",
+        );
+    }
+}
+
+fn check_gates(flow: &FlowSpec, stage: &Stage, at: &str, findings: &mut Findings) {
+    let controls = [
+        ("delay", stage.delay.is_some()),
+        ("approval", stage.approval.is_some()),
+        ("concurrency", stage.concurrency.is_some()),
+        ("run", stage.run.is_some()),
+        ("retries", stage.retries > 0),
+    ];
+    for (field, _) in controls.iter().filter(|(_, is_set)| *is_set && stage.is_observed()) {
+        findings.add(
+            format!("{at}.{field}"),
+            "this stage is a run that somebody else starts. Move the field to a stage of its own.",
+        );
+    }
+    findings.unless(
+        stage.retries <= limits::RETRIES,
+        format!("{at}.retries"),
+        format!("it is past the limit of {}. Lower it.", limits::RETRIES),
+    );
+    findings.positive(format!("{at}.timeout"), stage.timeout);
+    let allowed = stage.timeout.map_or(flow.timeout(), |timeout| timeout.min(flow.timeout()));
+    let problem =
+        format!("the timeout of {allowed} would end the stage first. Shorten the delay, or raise the timeout.");
+    findings.unless(stage.delay.is_none_or(|delay| delay < allowed), format!("{at}.delay"), problem);
+    let is_named = stage.environment.as_ref().is_none_or(|name| (1..=253).contains(&name.trim().len()));
+    findings.unless(is_named, format!("{at}.environment"), "give from 1 to 253 characters, or leave it out.");
+    if let Some(approval) = &stage.approval {
+        check_approval(approval, &format!("{at}.approval"), findings);
+    }
+}
+
+fn check_approval(approval: &Approval, at: &str, findings: &mut Findings) {
+    let named = |names: &[String]| names.iter().filter(|name| !name.trim().is_empty()).collect::<BTreeSet<_>>().len();
+    let (users, groups, required) = (named(&approval.users), named(&approval.groups), approval.required());
+    findings.positive(format!("{at}.timeout"), approval.timeout);
+    if users + groups == 0 {
+        findings.add(at, "nobody could approve. Add users or groups.");
+    } else if !(1..=limits::APPROVALS as usize).contains(&required) {
+        findings.add(format!("{at}.required"), format!("give a number from 1 to the limit of {}.", limits::APPROVALS));
+    } else if groups == 0 && required > users {
+        findings.add(
+            format!("{at}.required"),
+            format!("{required} distinct users must approve, but only {users} may. Add users or a group, or lower it."),
+        );
+    }
+}
+
+fn check_run(template: &PipelineRunTemplate, at: &str, findings: &mut Findings) {
+    let has = |field| template.spec.get(field).is_some_and(Value::is_object);
+    findings.unless(
+        has("pipelineRef") != has("pipelineSpec"),
+        format!("{at}.spec"),
+        "set exactly one of pipelineRef and pipelineSpec.",
+    );
+    let params = template.spec.get("params").filter(|params| !params.is_null());
+    findings.unless(
+        params.is_none_or(Value::is_array),
+        format!("{at}.spec.params"),
+        "write a list of entries with a name and a value.",
+    );
+    let mut seen = BTreeSet::new();
+    for (position, param) in params.and_then(Value::as_array).into_iter().flatten().enumerate() {
+        let field = format!("{at}.spec.params[{position}]");
+        match param["name"].as_str().filter(|_| !param["value"].is_null()) {
+            None => findings.add(field, "give it a name and a value."),
+            Some(name @ (names::CHAIN_ID_PARAM | names::TRACEPARENT_PARAM | names::START_TIME_PARAM)) => {
+                findings.add(field, format!("flowtrace sets {name:?} on every run. Remove it."));
+            }
+            Some(name) => {
+                findings.unless(seen.insert(name), field, format!("{} is given twice. Remove one.", quoted(name)))
+            }
+        }
+    }
+    for (kind, entries) in [("labels", &template.metadata.labels), ("annotations", &template.metadata.annotations)] {
+        for key in entries.keys().filter(|key| key.starts_with("flowtrace.dev/")) {
+            findings.add(
+                format!("{at}.metadata.{kind}[{key:?}]"),
+                "keys under flowtrace.dev/ are the operator's. Choose another.",
+            );
+        }
+    }
+}
+
+fn check_emit(flow: &FlowSpec, emit: &Emit, at: &str, types: &mut BTreeSet<String>, findings: &mut Findings) {
+    let kind = match EventKind::resolve(&emit.event_type, flow.events.spec_version) {
+        Ok(kind) => kind,
+        Err(problem) => return findings.add(format!("{at}.type"), problem),
+    };
+    let problem = "the stage already emits this type, and both would have the same id. Remove one.";
+    findings.unless(types.insert(kind.full_type().to_owned()), format!("{at}.type"), problem);
+    let has_subject = emit.subject_id.as_ref().map_or(!kind.needs_subject_id(), |id| !id.trim().is_empty());
+    findings.unless(
+        has_subject,
+        format!("{at}.subjectId"),
+        "it is missing. For an artifact, give a package URL, such as ${{ purl(results.image) }}.",
+    );
+    let mut content = emit.content.clone();
+    content.retain(|_, value| !value.is_null());
+    let known = Known {
+        result: Some(RunResult::Success),
+        errors: None,
+        environment: "any",
+        pipeline_name: "any",
+        uri: "https://example.com",
+    };
+    kind.complete(&mut content, &known);
+    for (path, problem) in kind.check_template(&content) {
+        findings.add(format!("{at}.content.{path}"), problem);
+    }
+    let problem = "this key carries the trace context. Put your data under another.";
+    findings.unless(!emit.custom_data.contains_key("platform"), format!("{at}.customData.platform"), problem);
+    let is_ever_sent = emit.outcomes.as_ref().is_none_or(|outcomes| !outcomes.is_empty());
+    findings.unless(
+        is_ever_sent,
+        format!("{at}.outcomes"),
+        "it is empty, so the event is never sent. List Success, Failure or Cancelled.",
+    );
+    let are_names = emit.namespaces.len() <= 8 && emit.namespaces.iter().all(|namespace| is_label(namespace));
+    findings.unless(are_names, format!("{at}.namespaces"), "list at most 8 names of namespaces.");
+}

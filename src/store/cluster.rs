@@ -1,0 +1,137 @@
+//! Single requests to the API server, each with a deadline and none retried.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Method, header::CONTENT_TYPE};
+use kube::core::ObjectMeta;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{
+    Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use serde_json::{Value, json};
+
+use super::{Key, Kind, Raw, StoreError, lease::Fence};
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) client: kube::Client,
+    fence: Option<Arc<Fence>>,
+}
+
+impl Cluster {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, fence: None }
+    }
+
+    /// The same cluster, on which writes fail once the leader's lease may have run out.
+    pub fn behind(&self, fence: Option<Arc<Fence>>) -> Self {
+        Self { client: self.client.clone(), fence }
+    }
+
+    pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Raw>, StoreError> {
+        match self.send(Method::GET, path(kind, key), None::<&()>).await {
+            Err(StoreError::NotFound(_)) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Whether the kind exists and may be listed.
+    pub async fn probe(&self, kind: Kind, namespace: Option<&str>) -> Result<(), StoreError> {
+        self.send(Method::GET, format!("{}?limit=1", kind.collection(namespace)), None::<&()>)
+            .await
+            .map(|IgnoredAny| ())
+    }
+
+    /// A misspelt field is refused, where by default it would be dropped without a word.
+    pub async fn create(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<Raw, StoreError> {
+        let strictness = if kind == Kind::PIPELINE_RUN { "?fieldValidation=Strict" } else { "" };
+        self.send(Method::POST, kind.collection(Some(namespace)) + strictness, Some(object)).await
+    }
+
+    /// Runs admission for an object without storing it.
+    pub async fn try_create(&self, kind: Kind, namespace: &str, object: &impl Serialize) -> Result<(), StoreError> {
+        self.send(Method::POST, kind.collection(Some(namespace)) + "?dryRun=All", Some(object))
+            .await
+            .map(|IgnoredAny| ())
+    }
+
+    pub async fn replace(&self, kind: Kind, key: &Key, object: &impl Serialize) -> Result<Raw, StoreError> {
+        self.send(Method::PUT, path(kind, key), Some(object)).await
+    }
+
+    /// Replaces the status, unless the object has changed since `read`.
+    pub async fn replace_status(
+        &self,
+        kind: Kind,
+        read: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<Raw, StoreError> {
+        let metadata = json!({"name": read.name, "namespace": read.namespace, "uid": read.uid, "resourceVersion": read.resource_version});
+        let object =
+            json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata, "status": status});
+        self.send(Method::PUT, path(kind, &Key::of(read)) + "/status", Some(&object)).await
+    }
+
+    /// Sets fields by their JSON pointers, unless the object has changed since `read`.
+    pub async fn set(&self, kind: Kind, read: &ObjectMeta, fields: &[(&str, Value)]) -> Result<Raw, StoreError> {
+        let guard = ("/metadata/resourceVersion", json!(read.resource_version));
+        let patch: Value = fields
+            .iter()
+            .chain([&guard])
+            .map(|(path, value)| json!({"op": "add", "path": path, "value": value}))
+            .collect();
+        match fields.iter().all(|(path, _)| path.starts_with("/status")) {
+            true => self.patch_status(kind, &Key::of(read), &patch).await,
+            false => self.patch(kind, &Key::of(read), &patch).await,
+        }
+    }
+
+    pub async fn patch(&self, kind: Kind, key: &Key, json_patch: &Value) -> Result<Raw, StoreError> {
+        self.send(Method::PATCH, path(kind, key), Some(json_patch)).await
+    }
+
+    pub async fn patch_status(&self, kind: Kind, key: &Key, json_patch: &Value) -> Result<Raw, StoreError> {
+        self.send(Method::PATCH, path(kind, key) + "/status", Some(json_patch)).await
+    }
+
+    /// Deletes the object, unless it has changed since `version`. One that is gone already is no error.
+    pub async fn delete(&self, kind: Kind, key: &Key, version: u64) -> Result<(), StoreError> {
+        let options = json!({"preconditions": {"resourceVersion": version.to_string()}});
+        match self.send(Method::DELETE, path(kind, key), Some(&options)).await {
+            Ok(IgnoredAny) | Err(StoreError::NotFound(_)) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: String,
+        body: Option<&impl Serialize>,
+    ) -> Result<T, StoreError> {
+        let unsendable = |error: &dyn std::error::Error| StoreError::Refused { code: 400, message: error.to_string() };
+        let body = body.map(serde_json::to_vec).transpose().map_err(|error| unsendable(&error))?.unwrap_or_default();
+        let media_type = if method == Method::PATCH { "application/json-patch+json" } else { "application/json" };
+        let deadline = match self.fence.as_ref().filter(|_| method != Method::GET) {
+            Some(fence) => fence.time_left().ok_or(StoreError::NotLeading)?.min(DEADLINE),
+            None => DEADLINE,
+        };
+        let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, media_type);
+        let request = request.body(body).map_err(|error| unsendable(&error))?;
+        let mut reply = std::pin::pin!(self.client.request(request));
+        // The deadline is looked at first, so that a process which wakes from a pause sends nothing more.
+        tokio::select! {
+            biased;
+            () = tokio::time::sleep(deadline) => Err(StoreError::Unreachable("it did not answer in time".to_owned())),
+            reply = &mut reply => Ok(reply?),
+        }
+    }
+}
+
+fn path(kind: Kind, key: &Key) -> String {
+    format!("{}/{}", kind.collection(Some(&key.namespace)), utf8_percent_encode(&key.name, SEGMENT))
+}

@@ -1,0 +1,64 @@
+//! The kinds of object that the operator reads and writes.
+
+use std::fmt;
+
+use kube::core::ApiResource;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind {
+    group: &'static str,
+    version: &'static str,
+    pub name: &'static str,
+    plural: &'static str,
+}
+
+impl Kind {
+    pub const FLOW: Self = Self::new("flowtrace.dev", "v1alpha1", "Flow", "flows");
+    pub const FLOW_RUN: Self = Self::new("flowtrace.dev", "v1alpha1", "FlowRun", "flowruns");
+    pub const FLOW_ACTION: Self = Self::new("flowtrace.dev", "v1alpha1", "FlowAction", "flowactions");
+    pub const FLOW_SLOT: Self = Self::new("flowtrace.dev", "v1alpha1", "FlowSlot", "flowslots");
+    pub const PIPELINE_RUN: Self = Self::new("tekton.dev", "v1", "PipelineRun", "pipelineruns");
+    pub const TASK_RUN: Self = Self::new("tekton.dev", "v1", "TaskRun", "taskruns");
+    pub const CUSTOM_RUN: Self = Self::new("tekton.dev", "v1beta1", "CustomRun", "customruns");
+    pub const EVENT: Self = Self::new("events.k8s.io", "v1", "Event", "events");
+    pub const LEASE: Self = Self::new("coordination.k8s.io", "v1", "Lease", "leases");
+    pub const SECRET: Self = Self::new("", "v1", "Secret", "secrets");
+
+    const fn new(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Self {
+        Self { group, version, name, plural }
+    }
+
+    pub fn api_version(self) -> String {
+        if self.group.is_empty() { self.version.to_owned() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub(super) fn collection(self, namespace: Option<&str>) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+        format!("/{root}/{}{scope}/{}", self.api_version(), self.plural)
+    }
+
+    pub(super) fn resource(self) -> ApiResource {
+        ApiResource {
+            group: self.group.to_owned(),
+            version: self.version.to_owned(),
+            api_version: self.api_version(),
+            kind: self.name.to_owned(),
+            plural: self.plural.to_owned(),
+        }
+    }
+
+    /// What to do when the API server does not know this kind.
+    pub(super) fn how_to_install(self) -> &'static str {
+        match self.group {
+            "tekton.dev" => "Install Tekton Pipelines, whose CRDs are missing",
+            _ => "Install flowtrace's CRDs, which come with its chart",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.plural, self.group)
+    }
+}

@@ -1,0 +1,132 @@
+//! Leader election on a Lease. Only this process's monotonic clock is trusted.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use parking_lot::Mutex;
+
+use super::{Cluster, Key, Kind, StoreError, now};
+
+/// Until when a leader may write. It closes a third of the lease before anybody can take over,
+/// and once closed it stays closed.
+pub struct Fence(Mutex<Instant>);
+
+impl Fence {
+    pub fn time_left(&self) -> Option<Duration> {
+        self.0.lock().checked_duration_since(Instant::now())
+    }
+
+    pub fn close(&self) {
+        self.extend(Instant::now());
+    }
+
+    fn extend(&self, until: Instant) {
+        let mut deadline = self.0.lock();
+        if *deadline > Instant::now() {
+            *deadline = until;
+        }
+    }
+}
+
+pub struct Election {
+    cluster: Cluster,
+    key: Key,
+    identity: String,
+    duration: Duration,
+    /// The version that was last seen, and since when.
+    seen: Option<(Option<String>, Instant)>,
+}
+
+impl Election {
+    pub fn new(cluster: Cluster, key: Key, identity: String, duration: Duration) -> Self {
+        Self { cluster, key, identity, duration, seen: None }
+    }
+
+    /// Waits until this replica leads.
+    pub async fn win(&mut self) -> Arc<Fence> {
+        let mut reported = String::new();
+        loop {
+            match self.claim().await {
+                Ok(Some(until)) => return Arc::new(Fence(Mutex::new(until))),
+                Ok(None) | Err(StoreError::Conflict(_)) => {}
+                Err(error) if reported == error.to_string() => {}
+                Err(error) => {
+                    reported = error.to_string();
+                    tracing::warn!(lease = %self.key, "the Lease cannot be claimed: {error}");
+                }
+            }
+            tokio::time::sleep(self.duration / 15).await;
+        }
+    }
+
+    /// Renews the Lease, and returns when this replica no longer leads.
+    pub async fn keep(&mut self, fence: &Fence) {
+        let mut pause = self.duration / 5;
+        while let Some(left) = fence.time_left() {
+            let renewal = async {
+                tokio::time::sleep(pause).await;
+                tokio::time::timeout(self.duration / 4, self.claim()).await
+            };
+            pause = match tokio::time::timeout(left, renewal).await {
+                Ok(Ok(Ok(Some(until)))) => {
+                    fence.extend(until);
+                    self.duration / 5
+                }
+                Ok(Ok(Ok(None))) => return fence.close(),
+                _ => self.duration / 30,
+            };
+        }
+    }
+
+    /// Hands the Lease on, so that the next leader need not wait for it to run out.
+    pub async fn resign(&self) -> Result<(), StoreError> {
+        let Some(mut lease) = self.read().await? else { return Ok(()) };
+        if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity)) {
+            spec.holder_identity = None;
+            self.cluster.replace(Kind::LEASE, &self.key, &lease).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<Option<Lease>, StoreError> {
+        let lease = self.cluster.get(Kind::LEASE, &self.key).await?;
+        lease.map(|lease| lease.decode().map_err(|error| StoreError::Unavailable(error.to_string()))).transpose()
+    }
+
+    /// Takes or renews the Lease unless another holds it, and returns until when we may write.
+    async fn claim(&mut self) -> Result<Option<Instant>, StoreError> {
+        let began = Instant::now();
+        let mut lease = self.read().await?.unwrap_or_default();
+        let version = lease.metadata.resource_version.clone();
+        let was_deleted = version.is_none() && self.seen.is_some();
+        let since = self.seen.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
+        let spec = lease.spec.get_or_insert_default();
+        let holder = spec.holder_identity.clone().filter(|holder| !holder.is_empty());
+        let is_ours = holder.as_ref() == Some(&self.identity);
+        let term = spec
+            .lease_duration_seconds
+            .map_or(self.duration, |seconds| Duration::from_secs(seconds.unsigned_abs().into()));
+        // Whoever held a Lease that was deleted may act until it would have run out.
+        if (holder.is_some() && !is_ours || was_deleted) && since.elapsed() < term {
+            self.seen = Some((version, since));
+            return Ok(None);
+        }
+        if !is_ours {
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time = Some(MicroTime(now().0));
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = Some(MicroTime(now().0));
+        spec.lease_duration_seconds = Some(self.duration.as_secs_f64().ceil() as i32);
+        lease.metadata.name = Some(self.key.name.to_string());
+        let stored = match version {
+            Some(_) => self.cluster.replace(Kind::LEASE, &self.key, &lease).await?,
+            None => self.cluster.create(Kind::LEASE, &self.key.namespace, &lease).await?,
+        };
+        self.seen = Some((stored.metadata.resource_version, Instant::now()));
+        Ok(Some(began + self.duration * 2 / 3))
+    }
+}

@@ -1,0 +1,79 @@
+//! The Secrets that Flows may use. They are read when needed and never watched.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+
+use super::{Cluster, Key, Kind, StoreError};
+use crate::api::names::USABLE_LABEL;
+
+const ENTRIES: usize = 512;
+/// How long a changed Secret can go unnoticed.
+const LIFETIME: Duration = Duration::from_secs(10);
+const SECRET_BYTES: usize = 16 * 1024;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum SecretError {
+    /// Somebody has to mend it.
+    #[error("{0}")]
+    Unusable(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+type Reading = Result<Arc<BTreeMap<String, String>>, SecretError>;
+
+pub struct Secrets {
+    cluster: Cluster,
+    readings: Mutex<HashMap<Key, (Instant, Reading)>>,
+}
+
+impl Secrets {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, readings: Mutex::default() }
+    }
+
+    /// A Secret's keys and values, without the newline that `echo` leaves.
+    pub async fn read(&self, key: &Key) -> Reading {
+        if let Some((_, reading)) = self.readings.lock().get(key).filter(|(time, _)| time.elapsed() < LIFETIME) {
+            return reading.clone();
+        }
+        let reading = self.fetch(key).await;
+        let mut readings = self.readings.lock();
+        readings.retain(|_, (time, _)| time.elapsed() < LIFETIME);
+        if readings.len() < ENTRIES && !matches!(reading, Err(SecretError::Unavailable(_))) {
+            readings.insert(key.clone(), (Instant::now(), reading.clone()));
+        }
+        reading
+    }
+
+    async fn fetch(&self, key: &Key) -> Reading {
+        let unusable = |problem: &str| SecretError::Unusable(format!("Secret {key} {problem}"));
+        let secret = match self.cluster.get(Kind::SECRET, key).await {
+            Ok(secret) => secret.and_then(|secret| secret.decode::<Secret>().ok()),
+            Err(StoreError::Refused { .. }) => {
+                return Err(unusable("may not be read by the operator. Install the chart with rbac.readSecrets=true"));
+            }
+            Err(_) => return Err(SecretError::Unavailable(format!("Secret {key} cannot be read for now"))),
+        };
+        let is_usable = |secret: &Secret| {
+            secret.metadata.labels.iter().flatten().any(|(name, value)| name == USABLE_LABEL && value == "true")
+        };
+        // One answer for both, so that a Flow cannot find out which other Secrets exist.
+        let secret = secret
+            .filter(is_usable)
+            .ok_or_else(|| unusable(&format!("does not exist, or lacks the label {USABLE_LABEL}=true")))?;
+        let data = secret.data.unwrap_or_default();
+        if data.iter().map(|(name, value)| name.len() + value.0.len()).sum::<usize>() > SECRET_BYTES {
+            return Err(unusable("is past the limit of 16 KiB"));
+        }
+        Ok(Arc::new(
+            data.into_iter().map(|(name, value)| (name, String::from_utf8_lossy(&value.0).trim().to_owned())).collect(),
+        ))
+    }
+}
