@@ -288,9 +288,6 @@ spec:
                       minimum: 0.0
                       nullable: true
                       type: integer
-                    comment:
-                      description: Why.
-                      type: string
                     stage:
                       description: To which stage.
                       nullable: true
@@ -399,6 +396,11 @@ spec:
                       items:
                         type: string
                       type: array
+                    expired:
+                      description: How many of those passed their deadline.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
                     lost:
                       description: Why some of those never arrived.
                       nullable: true
@@ -432,6 +434,11 @@ spec:
                 type: string
               revision:
                 description: The commit, shortened.
+                type: string
+              settledTime:
+                description: When nothing was left to send.
+                format: date-time
+                nullable: true
                 type: string
               stage:
                 description: The stages under way, or the one that decided the outcome.
