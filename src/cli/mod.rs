@@ -4,7 +4,9 @@ mod cluster;
 mod event;
 mod exec;
 mod input;
+mod trace;
 mod validate;
+mod waterfall;
 
 use std::process::ExitCode;
 
@@ -22,6 +24,8 @@ struct Cli {
 enum Command {
     /// Run the operator
     Operator(Box<crate::operator::Args>),
+    /// Show a flow run, or saved Tekton runs, as a waterfall or as OTLP/JSON
+    Trace(trace::TraceArgs),
     /// Check Flows, with no cluster
     Validate(validate::Args),
     /// Check or send a CDEvent
@@ -49,6 +53,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Operator(args) => crate::operator::run(*args).map(|()| ExitCode::SUCCESS),
+        Command::Trace(args) => trace::run(args),
         Command::Validate(args) => validate::run(args),
         Command::Event(command) => event::run(command),
         Command::Exec(args) => exec::exec(args),

@@ -7,3 +7,4 @@ mod flow;
 mod kit;
 mod metrics;
 mod steps;
+mod trace_cli;
