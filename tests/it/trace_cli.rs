@@ -147,3 +147,39 @@ async fn a_running_flow_run_is_found_filled_from_its_runs_and_followed() {
     namespace.patch("FlowRun", "shop-7c1e/status", &json!({"status": {"phase": "Succeeded"}})).await;
     namespace.flowtrace(&["trace", "shop", "--watch"]).await.ok();
 }
+
+/// What must be equal wherever a span below a stage comes from.
+fn facts(spans: &[Span]) -> Vec<String> {
+    let below_a_stage = spans.iter().filter(|span| span.attributes.get("cicd.pipeline.task.name").is_some());
+    let fact =
+        |span: &Span| format!("{:?}", (&span.name, &span.span_id, span.start, span.end, span.status, &span.message));
+    let mut facts: Vec<String> = below_a_stage.map(fact).collect();
+    facts.sort();
+    facts
+}
+
+#[tokio::test]
+async fn the_operator_the_cluster_and_a_saved_file_agree() {
+    let world = World::start("trace-agrees").await;
+    let pipelines = ["diamond", "retried", "nested", "step-failed", "task-timeout", "image-pull-failed"];
+    let selector = json!({"matchExpressions": [{"key": "tekton.dev/pipeline", "operator": "In", "values": pipelines}]});
+    let spec = json!({"stages": [{"name": "run", "trigger": {"pipelineRun": {"selector": selector}}}]});
+    let flow =
+        json!({"apiVersion": "flowtrace.dev/v1alpha1", "kind": "Flow", "metadata": {"name": "any"}, "spec": spec});
+    world.apply_flow(&flow.to_string()).await;
+    for pipeline in pipelines {
+        let pipeline_run = world.start_pipeline(pipeline).await;
+        let is_its_own = |run: &Value| run["spec"]["chainId"] == pipeline_run["metadata"]["uid"];
+        let flow_run = world.exported(&world.wait_any("FlowRun", is_its_own).await).await;
+        let sent = facts(&world.collector.trace(text(&flow_run["status"]["traceId"])).0);
+        assert!(!sent.is_empty(), "{pipeline}");
+
+        let saved = world.kubectl(&["get", "pipelineruns,taskruns", "-o", "json"]).await.ok();
+        for shown in [
+            world.flowtrace(&["trace", name(&flow_run), "-o", "otlp"]).await,
+            trace_file(saved, &[name(&pipeline_run), "-o", "otlp"]).await,
+        ] {
+            assert_eq!(facts(&Span::all_of(serde_json::from_str(&shown.ok()).unwrap())), sent, "{pipeline}");
+        }
+    }
+}
