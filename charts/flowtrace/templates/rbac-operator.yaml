@@ -1,7 +1,7 @@
 {{- define "flowtrace.rules.operator" -}}
 - {apiGroups: [flowtrace.dev], resources: [flows], verbs: [get, list, watch]}
 - {apiGroups: [flowtrace.dev], resources: [flows/status, flowactions/status], verbs: [patch]}
-- {apiGroups: [flowtrace.dev], resources: [flowruns], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [flowtrace.dev], resources: [flowruns], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [flowtrace.dev], resources: [flowruns/status], verbs: [update]}
 {{- /* Create is for a dry run that shows whether the admission policy is in force. */}}
 - {apiGroups: [flowtrace.dev], resources: [flowactions], verbs: [get, list, watch, create, delete]}

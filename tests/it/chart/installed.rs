@@ -47,7 +47,7 @@ const OPERATOR: [(&str, &str); 7] = [
     READ,
     TOKENS,
     ("patch", "flows/status flowactions/status flowruns pipelineruns"),
-    ("update", "flowruns/status flowslots"),
+    ("update", "flowruns flowruns/status flowslots"),
     ("create delete", "flowruns flowactions flowslots"),
     ("get list watch", "pipelineruns taskruns customruns"),
     ("create", "pipelineruns events"),

@@ -38,10 +38,9 @@ async fn a_bad_flow_is_refused_or_not_ready_and_validate_agrees() {
         let flow = world.checked_flow("myapp").await;
         let ready = condition(&flow, "Ready");
         assert_eq!([&ready["status"], &condition(&flow, "Stalled")["status"]], ["False", "True"]);
-        // The text from the field on is the same. Before it, only the operator knows the namespace.
-        let message = text(&ready["message"]);
-        let from_the_field = &message[message.find(words[0]).expect(message)..];
-        assert!(complaint.contains(from_the_field), "{message}\n{complaint}");
+        // Only the operator knows the namespace.
+        let message = text(&ready["message"]).replace(&format!("{}/", world.name()), "");
+        assert!(message.contains(words[0]) && complaint.contains(&message), "{message}\n{complaint}");
     }
     world.flowtrace(&["validate", "-f", EXAMPLE]).await.ok();
     world.apply_flow(&read(EXAMPLE)).await;
@@ -186,7 +185,7 @@ async fn the_operator_says_what_is_missing() {
     let mut lost = world.release.replica().await;
     lost.use_api_server(&format!("https://{}", nobody.address()));
     lost.spawn();
-    lost.logged(&nobody.address().to_string()).await;
+    lost.logged("the API server cannot be reached").await;
 
     world.operator.spawn();
     world.operator.logged("Tekton").await;
