@@ -40,7 +40,7 @@ enum Command {
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     // Fails only if a provider is installed already, which is as good.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::export::tls::provider().install_default();
     match run(Cli::parse().command) {
         Ok(code) => code,
         Err(error) => {

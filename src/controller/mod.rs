@@ -57,6 +57,8 @@ pub struct Config {
     pub runs: RunOptions,
     /// This replica's name, for Kubernetes Events.
     pub instance: String,
+    /// For the message that says when it cannot be reached.
+    pub api_server: String,
 }
 
 impl Config {
@@ -129,9 +131,9 @@ impl Controller {
         for scope in self.config.scopes() {
             for kind in kinds {
                 while let Err(error) = self.cluster.probe(kind, scope.as_deref()).await {
-                    let cause = Some(error.of_listing(kind));
-                    if self.not_ready.send_replace(cause.clone()) != cause {
-                        tracing::error!("not ready: {}", error.of_listing(kind));
+                    let cause = error.of_listing(kind);
+                    if self.not_ready.send_replace(Some(cause.clone())).as_ref() != Some(&cause) {
+                        tracing::error!(api_server = self.config.api_server, "not ready: {cause}");
                     }
                     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
                 }

@@ -31,10 +31,6 @@ pub struct Vcs {
 }
 
 impl Vcs {
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
     /// Takes from `other` what is not known yet, unless it speaks of another repository.
     pub fn fill_from(&mut self, other: &Self) {
         if self.repository.is_some() && other.repository.is_some() && self.repository != other.repository {

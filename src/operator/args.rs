@@ -96,7 +96,7 @@ fn instance() -> String {
 }
 
 impl Args {
-    pub(super) fn config(&self) -> Config {
+    pub(super) fn config(&self, api_server: String) -> Config {
         let mut namespaces = self.namespaces.clone();
         namespaces.sort();
         namespaces.dedup();
@@ -113,6 +113,7 @@ impl Args {
                 events_url: self.step_events_url.clone(),
             },
             instance: instance(),
+            api_server,
         }
     }
 

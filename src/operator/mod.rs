@@ -45,7 +45,9 @@ fn worker_threads() -> usize {
 
 async fn serve(args: Args) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (client, default_namespace) = connect().await?;
+    let kubeconfig = kubeconfig().await?;
+    let (api_server, default_namespace) = (kubeconfig.cluster_url.to_string(), kubeconfig.default_namespace.clone());
+    let client = kube::Client::try_from(kubeconfig).context("the kubeconfig cannot be used")?;
     let tls = args
         .tls_cert_file
         .as_ref()
@@ -61,7 +63,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     tracing::info!(intake = %intake_address, admin = %admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
 
     let cluster = Cluster::new(client.clone());
-    let controller = Controller::new(cluster.clone(), args.config(), outlets);
+    let controller = Controller::new(cluster.clone(), args.config(api_server), outlets);
     let election = args.election(cluster, &default_namespace, intake_address);
     let (stop, never) = (CancellationToken::new(), CancellationToken::new());
     let mut background = JoinSet::new();
@@ -99,15 +101,14 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn connect() -> anyhow::Result<(kube::Client, String)> {
+async fn kubeconfig() -> anyhow::Result<kube::Config> {
     let mut config = kube::Config::infer().await.map_err(|error| {
         anyhow!("there is no cluster to connect to. Set KUBECONFIG, or run the operator in a pod with a service account: {error}")
     })?;
     // A request that is repeated unseen could meet its own object, or outlive the lease.
     config.default_retry = false;
     config.connect_timeout = Some(Duration::from_secs(5));
-    let namespace = config.default_namespace.clone();
-    Ok((kube::Client::try_from(config).context("the kubeconfig cannot be used")?, namespace))
+    Ok(config)
 }
 
 fn outlets(args: &Args, broker: Option<async_nats::Client>) -> anyhow::Result<Outlets> {

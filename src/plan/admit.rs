@@ -97,7 +97,12 @@ pub fn admit(door: Door, existing: Option<&FlowRun>, arrival: Arrival, now: Time
                 hop_traceparent: delivery.hop_traceparent.map(|context| context.to_string()),
                 event: delivery.event.clone(),
             });
-            if spec.events.len() > limits::EVENTS_KEPT || text::stored_size(&spec.events) > limits::EVENTS_KEPT_BYTES {
+            let is_over = |events: &Vec<StoredEvent>| {
+                events.len() > limits::EVENTS_KEPT || text::stored_size(events) > limits::EVENTS_KEPT_BYTES
+            };
+            // What came early must not keep the chain from starting, so the opener has room of its own.
+            let is_opener = spec.opening.is_some() && existing.is_some_and(|pending| pending.spec.opening.is_none());
+            if is_over(&spec.events) && (!is_opener || text::stored_size(&delivery.event) > limits::EVENT_BYTES) {
                 let (name, count) = (flow_run.name(), limits::EVENTS_KEPT);
                 return Admission::Full(format!(
                     "FlowRun {name} is at the limit of {count} events, or 384 KiB of events, kept for one flow run."

@@ -5,6 +5,7 @@ mod event_cli;
 mod exec;
 mod flow;
 mod kit;
+mod layers;
 mod metrics;
 mod steps;
 mod trace_cli;

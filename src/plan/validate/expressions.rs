@@ -162,7 +162,15 @@ impl Walk<'_> {
         let Some(read) = self.flow.stages.iter().position(|stage| stage.name == name) else {
             return Some(no_such_stage(self.flow, name, None));
         };
-        let is_settled = field == Some("lastSuccess")
+        // A misspelt `after` has its own message, and would make every read look wrong.
+        let is_order_unknown = self
+            .flow
+            .stages
+            .iter()
+            .flat_map(|stage| stage.after.iter().flatten())
+            .any(|name| self.flow.stage(name).is_none());
+        let is_settled = is_order_unknown
+            || field == Some("lastSuccess")
             || moment == Moment::Whenever
             || reader.is_none_or(|reader| {
                 self.graph.is_ancestor(read, reader)

@@ -1,0 +1,38 @@
+//! The planner, played against a small world of runs, slots and actions.
+
+mod admission;
+mod exports;
+mod gates;
+mod properties;
+mod runs;
+mod slots;
+mod validation;
+mod world;
+
+use serde_json::{Value, json};
+use world::{World, event, flow, foreign_run};
+
+use super::*;
+use crate::{
+    api::{ActionKind, Phase, Phase::*, Verdict},
+    model::{run::RunResult, time::Duration},
+};
+
+const PUBLISHED: &str = "dev.cdevents.artifact.published";
+const TESTED: &str = "dev.cdevents.testcaserun.finished";
+
+/// A stage that runs the pipeline of its own name, with `more` fields.
+fn runs(name: &str, more: Value) -> Value {
+    let mut stage = json!({"name": name, "run": {"pipelineRun": {"spec": {"pipelineRef": {"name": name}}}}});
+    stage.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    stage
+}
+
+/// A first stage that an artifact event opens.
+fn opens(name: &str) -> Value {
+    runs(name, json!({"trigger": {"event": {"type": PUBLISHED}}}))
+}
+
+fn with_param(name: &str, value: Value) -> Value {
+    json!({"name": name, "run": {"pipelineRun": {"spec": {"pipelineRef": {"name": name}, "params": [{"name": "p", "value": value}]}}}})
+}

@@ -1,0 +1,85 @@
+use super::*;
+use crate::{
+    api::{FlowSlotSpec, Holder, Policy, Seniority, slot_name},
+    plan::slots::{Contender, SlotView},
+};
+
+/// Another flow run, which began that many seconds after the one under test.
+fn other(seconds: i64) -> Seniority {
+    let start_time = Time(world::start().0 + jiff::SignedDuration::from_secs(seconds));
+    Seniority { start_time, opened_time: start_time, flow_run: format!("other{seconds}") }
+}
+
+fn view(last_claim: Option<(i64, bool)>, waiting: &[(i64, Policy)]) -> SlotView {
+    let claim = last_claim.map(|(seconds, _)| FlowSlotSpec {
+        holder: Holder { flow_run: other(seconds).flow_run, ..Holder::default() },
+        newest: other(seconds),
+        ..FlowSlotSpec::default()
+    });
+    let waiting =
+        waiting.iter().map(|&(seconds, policy)| Contender { seniority: other(seconds), stage: None, policy }).collect();
+    SlotView { claim, is_held: last_claim.is_some_and(|(_, is_held)| is_held), waiting }
+}
+
+fn deploy(policy: Policy, view: SlotView) -> World {
+    let mut world =
+        World::new([opens("build"), runs("deploy", json!({"environment": "prod", "concurrency": {"policy": policy}}))]);
+    world.snapshot.slots.insert(slot_name("prod", true), view);
+    world.succeed("build", json!({}));
+    world
+}
+
+#[test]
+fn who_goes_who_waits_and_who_gives_way() {
+    use Policy::*;
+    for (case, policy, view, phase) in [
+        ("a new group", Queue, view(None, &[]), Running),
+        ("an older one is done", Queue, view(Some((-5, false)), &[]), Running),
+        ("an older one holds it", Queue, view(Some((-5, true)), &[]), Waiting),
+        ("an older one waits", Queue, view(None, &[(-5, Queue)]), Waiting),
+        ("a newer one waits", Queue, view(None, &[(5, Queue)]), Running),
+        ("a newer one has passed", Queue, view(Some((5, false)), &[]), Superseded),
+        ("a newer one waits", Latest, view(Some((-5, true)), &[(5, Latest)]), Superseded),
+        ("an older one waits", Latest, view(None, &[(-5, Latest)]), Running),
+        ("the holder has not stopped yet", Supersede, view(Some((-5, true)), &[]), Waiting),
+    ] {
+        assert_eq!(deploy(policy, view).stage("deploy").phase, phase, "{policy:?}: {case}");
+    }
+}
+
+#[test]
+fn a_queued_stage_names_the_holder() {
+    let world = deploy(Policy::Queue, view(Some((-5, true)), &[]));
+    assert_eq!(world.status().waiting_for, "deploy: Queued in group \"prod\", which FlowRun other-5 holds.");
+}
+
+#[test]
+fn only_supersede_cancels_the_holder() {
+    for (policy, is_cancelled) in [(Policy::Latest, false), (Policy::Supersede, true)] {
+        let mut world = deploy(policy, view(None, &[]));
+        world.snapshot.slots.get_mut(&slot_name("prod", true)).unwrap().waiting = view(None, &[(5, policy)]).waiting;
+        assert_eq!(world.settle().run("deploy").cancel_requested, is_cancelled);
+        let phase = if is_cancelled { Superseded } else { Cancelled };
+        assert_eq!(world.end("deploy", RunResult::Cancellation).phases(), [phase, Succeeded, phase]);
+    }
+}
+
+#[test]
+fn a_rerun_goes_over_a_newer_flow_run_and_locks_nobody_out() {
+    let mut world = deploy(Policy::Queue, view(Some((5, false)), &[]));
+    world.wait("1h").act(ActionKind::Rerun, None, "one");
+    let mut rerun = World::around(world.flow.clone(), world.reruns[0].clone(), world.now);
+    rerun.snapshot.slots = world.snapshot.slots.clone();
+    assert_eq!(rerun.settle().stage("deploy").phase, Running);
+    assert_eq!(rerun.snapshot.slots[&slot_name("prod", true)].claim.as_ref().unwrap().newest, other(5));
+}
+
+#[test]
+fn a_flow_run_that_waits_as_a_whole_starts_nothing() {
+    let mut world = World::of(json!({"concurrency": {}, "stages": [opens("build")]}));
+    world.snapshot.slots.insert(slot_name("app", false), view(Some((-5, true)), &[]));
+    world.settle();
+    assert_eq!((world.status().reason.as_str(), world.started.len()), ("Queued", 0));
+    world.snapshot.slots.get_mut(&slot_name("app", false)).unwrap().is_held = false;
+    assert_eq!(world.settle().phases(), [Running, Running]);
+}
