@@ -13,3 +13,5 @@ pub const TASK_RUN_UID: &str = "FLOWTRACE_TASKRUN_UID";
 pub const PIPELINE_RUN_UID: &str = "FLOWTRACE_PIPELINERUN_UID";
 pub const EVENTS_URL: &str = "FLOWTRACE_EVENTS_URL";
 pub const OTLP_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
+/// Tells a pipeline that we started from any other, when the reply to its start was lost.
+pub const MARKER: &str = "FLOWTRACE_MARKER";

@@ -29,6 +29,10 @@ pub const DESTINATIONS: usize = 4;
 pub const APPROVALS: u32 = 10;
 pub const IGNORED_EVENTS: usize = 8;
 
+pub const WEBHOOK_BYTES: usize = 25 * KIB * KIB;
+/// The jobs that are read of one GitLab or CircleCI pipeline, retried ones included.
+pub const REMOTE_JOBS: usize = 3_000;
+
 pub const FLOW_RUN_BYTES: usize = 768 * KIB;
 pub const RESULTS_BYTES: usize = 8 * KIB;
 pub const MESSAGE_BYTES: usize = KIB;
