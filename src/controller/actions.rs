@@ -54,10 +54,11 @@ impl Leader {
             .try_create(Kind::FLOW_ACTION, namespace, &FlowAction::new("flowtrace-policy-probe", spec))
             .await
         {
-            Err(StoreError::Refused { message, .. }) => Ok(message.contains(POLICY_REFUSAL)),
+            Err(StoreError::Refused { message, .. }) if message.contains(POLICY_REFUSAL) => Ok(true),
             // Admission comes before the check of the name.
             Ok(()) | Err(StoreError::Conflict(_)) => Ok(false),
-            Err(error) => Err(error),
+            Err(error) if error.may_pass() => Err(error),
+            Err(_) => Ok(false),
         }
     }
 

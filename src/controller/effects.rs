@@ -5,14 +5,17 @@ use serde_json::json;
 use super::leader::Leader;
 use crate::{
     api::{FlowRun, names},
-    model::text,
+    model::{text, time::Duration},
     plan::{
         Effect, RunState,
         request::{Owner, RunRequest},
     },
     providers::tekton::writes,
-    store::{Key, Kind, StoreError},
+    store::{self, Key, Kind, StoreError},
 };
+
+/// How long a refusal that may pass is given to do so.
+const PATIENCE: Duration = Duration::seconds(10);
 
 impl Leader {
     pub(super) async fn apply(&self, flow_run: &FlowRun, effect: Effect) -> Result<(), StoreError> {
@@ -92,7 +95,17 @@ impl Leader {
                     .ok_or_else(|| StoreError::Unavailable(format!("PipelineRun {key} cannot be read")))
             }
             (Some(_), Some(_)) => Ok(RunState::NameTaken(request.name.clone())),
-            (None, Some(StoreError::Refused { message, .. })) => Ok(RunState::Refused(message)),
+            (None, Some(error @ StoreError::Refused { .. })) => {
+                let attempt = flow_run
+                    .stages()
+                    .iter()
+                    .find(|stage| stage.name == request.stage)
+                    .and_then(|stage| stage.attempts.last());
+                let is_young =
+                    attempt.is_none_or(|attempt| store::now().since(attempt.start_time.max(self.since)) < PATIENCE);
+                let state = if error.may_pass() && is_young { RunState::Delayed } else { RunState::Refused };
+                Ok(state(text::message(&error.to_string())))
+            }
             (None, Some(error)) => Err(error),
             // Admission has changed it past recognition. It exists, so no other may be started.
             (_, None) => Ok(RunState::Refused(format!(

@@ -1,6 +1,6 @@
 //! Takes an event to every Flow that hears its sender.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Instant};
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -17,9 +17,6 @@ use crate::{
     },
     store::{SecretError, StoreError},
 };
-
-/// An event can be quicker than the watch that brings this replica the result which it correlates with.
-const WATCH_LAG: Duration = Duration::from_millis(250);
 
 impl Inbox for Controller {
     async fn authorize(&self, namespace: &str, sender: &Sender) -> Result<(), Refusal> {
@@ -54,25 +51,33 @@ impl Inbox for Controller {
 
     async fn accept(&self, namespace: Option<&str>, sender: &Sender, delivery: Delivery) -> Result<(), Refusal> {
         self.readiness().map_err(Refusal::Unavailable)?;
-        let (mut misses, mut refusal, mut is_taken) = (Vec::new(), None::<Refusal>, false);
-        for flow in self.flows.within(namespace) {
-            match self.deliver(&flow, sender, &delivery).await {
-                Ok(Heard::Taken) => is_taken = true,
-                Ok(Heard::Missed(miss)) => misses.push((flow, miss)),
-                Ok(Heard::NotAtAll) => {}
-                // The other Flows still get it, and take a retry for the duplicate that it is.
-                Err(new) => refusal = refusal.filter(Refusal::is_temporary).or(Some(new)),
+        let arrived = Instant::now();
+        let is_ours = matches!(sender, Sender::Flow { .. })
+            || namespace.is_none() && delivery.event.source().starts_with("/platform-cicd/");
+        let flows = self.flows.within(namespace);
+        let mut tally = self.deliver_to_all(&flows, sender, &delivery).await;
+        let meant_for = match sender {
+            Sender::Nats { subject } => senders::namespace_of_subject(subject, self.outlets.subject_prefix()),
+            _ => namespace,
+        };
+        // The answer is final, so it must not rest on a Flow that this replica has not heard of yet.
+        if let Some(meant_for) = meant_for.filter(|namespace| self.config.serves(namespace) && !is_ours)
+            && !tally.is_taken
+            && tally.refusal.is_none()
+        {
+            self.catch_up_on_flows(meant_for, arrived).await.map_err(|error| self.cannot_store(meant_for, &error))?;
+            let current = self.flows.within(namespace);
+            if !current.iter().map(|flow| flow.edition()).eq(flows.iter().map(|flow| flow.edition())) {
+                tally = self.deliver_to_all(&current, sender, &delivery).await;
             }
         }
-        let is_ours = matches!(sender, Sender::Flow { .. })
-            || delivery.event.source().starts_with("/platform-cicd/") && namespace.is_none();
-        for (flow, miss) in misses {
+        for (flow, miss) in tally.misses {
             // Another type is news only if nobody wanted the event, and never for each lifecycle event.
-            if miss.reason != OTHER_TYPE || (!is_taken && !is_ours && flow.listens_for_events()) {
+            if miss.reason != OTHER_TYPE || (!tally.is_taken && !is_ours && flow.listens_for_events()) {
                 self.ignored.note(&flow.key, &delivery.event, miss);
             }
         }
-        refusal.map_or(Ok(()), Err)
+        tally.refusal.map_or(Ok(()), Err)
     }
 
     fn count(&self, transport: &'static str, outcome: &'static str) {
@@ -86,7 +91,28 @@ enum Heard {
     NotAtAll,
 }
 
+#[derive(Default)]
+struct Tally {
+    is_taken: bool,
+    misses: Vec<(Arc<FlowRow>, Miss)>,
+    refusal: Option<Refusal>,
+}
+
 impl Controller {
+    async fn deliver_to_all(&self, flows: &[Arc<FlowRow>], sender: &Sender, delivery: &Delivery) -> Tally {
+        let mut tally = Tally::default();
+        for flow in flows {
+            match self.deliver(flow, sender, delivery).await {
+                Ok(Heard::Taken) => tally.is_taken = true,
+                Ok(Heard::Missed(miss)) => tally.misses.push((flow.clone(), miss)),
+                Ok(Heard::NotAtAll) => {}
+                // The other Flows still get it, and take a retry for the duplicate that it is.
+                Err(new) => tally.refusal = tally.refusal.filter(Refusal::is_temporary).or(Some(new)),
+            }
+        }
+        tally
+    }
+
     async fn deliver(&self, flow: &FlowRow, sender: &Sender, delivery: &Delivery) -> Result<Heard, Refusal> {
         let event = &delivery.event;
         // A flow run reads its own events from its status, and a new Flow gets none from before its time.
@@ -112,10 +138,10 @@ impl Controller {
         let arrival = Arrival::Event { delivery, sender: &describe(sender) };
         let mut admission = self.offer(&self.cluster, flow, arrival).await;
         if matches!(&admission, Ok(Admission::Ignored(miss)) if miss.reason == NO_CORRELATION) {
-            tokio::time::sleep(WATCH_LAG).await;
+            self.catch_up_on_flow_runs(flow).await.map_err(|error| self.cannot_store(&flow.key.namespace, &error))?;
             admission = self.offer(&self.cluster, flow, arrival).await;
         }
-        match admission.map_err(|error| self.cannot_store(flow, &error))? {
+        match admission.map_err(|error| self.cannot_store(&flow.key.namespace, &error))? {
             Admission::Store(flow_run) => {
                 let trace_id = flow_run.root().map(|root| root.trace_id.to_string());
                 tracing::info!(
@@ -138,9 +164,9 @@ impl Controller {
         }
     }
 
-    fn cannot_store(&self, flow: &FlowRow, error: &StoreError) -> Refusal {
+    fn cannot_store(&self, namespace: &str, error: &StoreError) -> Refusal {
         self.metrics.count_system_error("intake", error.class());
-        tracing::warn!(flow = %flow.key, "an event cannot be stored: {error}");
+        tracing::warn!(namespace, "an event cannot be stored: {error}");
         Refusal::Unavailable("the Kubernetes API server cannot store the event now. Send it again".to_owned())
     }
 

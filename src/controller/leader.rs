@@ -193,10 +193,7 @@ impl Leader {
 
     pub(super) fn on_flow(&self, update: &Update<FlowRow>) {
         let Some(key) = update.latest().map(|row| &row.key) else { return };
-        let spec_of = |row: &Option<Arc<FlowRow>>| {
-            row.as_ref().map(|row| (row.flow.metadata.uid.clone(), row.flow.metadata.generation))
-        };
-        if spec_of(&update.old) == spec_of(&update.new) {
+        if update.old.as_deref().map(FlowRow::edition) == update.new.as_deref().map(FlowRow::edition) {
             return;
         }
         self.queue.add(Work::Flow(key.clone()));

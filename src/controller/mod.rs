@@ -6,6 +6,7 @@
 mod actions;
 mod adopt;
 mod announce;
+mod catch_up;
 mod effects;
 mod flows;
 mod gather;
@@ -83,6 +84,7 @@ pub struct Controller {
     flows: Cache<FlowRow>,
     flow_runs: Cache<FlowRunRow>,
     ignored: Ignored,
+    readings: catch_up::Readings,
     /// Why events cannot be taken yet.
     not_ready: watch::Sender<Option<String>>,
     leader: RwLock<Weak<Leader>>,
@@ -100,6 +102,7 @@ impl Controller {
             flows: Cache::default(),
             flow_runs: Cache::default(),
             ignored: Ignored::default(),
+            readings: catch_up::Readings::default(),
             not_ready: watch::Sender::new(Some("the operator is starting".to_owned())),
             leader: RwLock::default(),
             locks: (RandomState::new(), (0..LOCKS).map(|_| Mutex::new(())).collect()),

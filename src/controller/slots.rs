@@ -76,6 +76,17 @@ impl Leader {
         snapshot: &mut Snapshot,
         versions: &mut SlotVersions,
     ) -> Result<(), StoreError> {
+        // A holder that the cache lacks may be gone, or newer than the cache.
+        if let Some(holder) = snapshot.slots.get(&*key.name).and_then(|view| Some(&view.claim.as_ref()?.holder)) {
+            let flow_run = key.sibling(&holder.flow_run);
+            if self.shared.flow_runs.get(&flow_run).is_none_or(|row| *row.uid != holder.uid) {
+                self.shared.refresh_flow_run(&flow_run).await?;
+                if self.still_holds(key, holder) {
+                    self.read_slot(key, snapshot, versions);
+                    return Ok(());
+                }
+            }
+        }
         let mut slot = FlowSlot::new(&key.name, claim);
         slot.metadata.resource_version = versions.get(key).map(u64::to_string);
         let claimed = match slot.metadata.resource_version {

@@ -39,6 +39,15 @@ impl Cluster {
         }
     }
 
+    /// For kinds of which a namespace has few.
+    pub async fn list(&self, kind: Kind, namespace: &str) -> Result<Vec<Raw>, StoreError> {
+        #[derive(serde::Deserialize)]
+        struct List {
+            items: Vec<Raw>,
+        }
+        self.send(Method::GET, kind.collection(Some(namespace)), None::<&()>).await.map(|List { items }| items)
+    }
+
     /// Whether the kind exists and may be listed.
     pub async fn probe(&self, kind: Kind, namespace: Option<&str>) -> Result<(), StoreError> {
         self.send(Method::GET, format!("{}?limit=1", kind.collection(namespace)), None::<&()>)
@@ -120,6 +129,9 @@ impl Cluster {
             Some(fence) => fence.time_left().ok_or(StoreError::NotLeading)?.min(DEADLINE),
             None => DEADLINE,
         };
+        // The API server is to give up when we do, and not carry out a write from its queue much later.
+        let path =
+            format!("{path}{}timeout={}ms", if path.contains('?') { '&' } else { '?' }, deadline.as_millis().max(1));
         let request = http::Request::builder().method(method).uri(path).header(CONTENT_TYPE, media_type);
         let request = request.body(body).map_err(|error| unsendable(&error))?;
         let mut reply = std::pin::pin!(self.client.request(request));

@@ -35,6 +35,17 @@ impl StoreError {
         }
     }
 
+    /// False for a refusal that stands. An API server that has just started refuses what it will soon allow.
+    pub fn may_pass(&self) -> bool {
+        match self {
+            Self::Refused { code: 403, message } => {
+                ["not yet ready", "cannot create resource"].iter().any(|words| message.contains(words))
+            }
+            Self::Refused { .. } => false,
+            _ => true,
+        }
+    }
+
     /// Why a kind cannot be listed, and the fix.
     pub fn of_listing(&self, kind: Kind) -> String {
         match self {

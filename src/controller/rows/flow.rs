@@ -45,6 +45,11 @@ impl FlowRow {
         Some((flow, validate::read(&object).err().unwrap_or_else(unexplained)))
     }
 
+    /// Differs between two rows if the Flow was edited or replaced.
+    pub fn edition(&self) -> (Option<&str>, Option<i64>) {
+        (self.flow.metadata.uid.as_deref(), self.flow.metadata.generation)
+    }
+
     pub fn is_ready(&self) -> bool {
         self.problems.is_empty()
     }

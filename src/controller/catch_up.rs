@@ -1,0 +1,55 @@
+//! Reads past the caches before an event is dropped, since a watch can lag or be broken.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use super::{
+    Controller,
+    rows::{By, FlowRow},
+};
+use crate::store::{Kind, StoreError};
+
+/// An event can be quicker than the commit of the result that it correlates with.
+const COMMIT_LAG: Duration = Duration::from_millis(250);
+const FLOW_RUNS_READ: usize = 8;
+
+/// For each namespace whose Flows are being read, when the last read began.
+#[derive(Default)]
+pub struct Readings(parking_lot::Mutex<HashMap<String, Weak<tokio::sync::Mutex<Option<Instant>>>>>);
+
+impl Controller {
+    /// Brings a namespace's Flows up to at least `since`. Callers that overlap share one request.
+    pub(super) async fn catch_up_on_flows(&self, namespace: &str, since: Instant) -> Result<(), StoreError> {
+        let reading = {
+            let mut readings = self.readings.0.lock();
+            readings.retain(|_, reading| reading.strong_count() > 0);
+            let reading = readings.get(namespace).and_then(Weak::upgrade).unwrap_or_default();
+            readings.insert(namespace.to_owned(), Arc::downgrade(&reading));
+            reading
+        };
+        let mut last_began = reading.lock().await;
+        if last_began.is_none_or(|began| began < since) {
+            let began = Instant::now();
+            self.cluster.list(Kind::FLOW, namespace).await?.iter().for_each(|flow| self.learn_flow(flow));
+            *last_began = Some(began);
+        }
+        Ok(())
+    }
+
+    /// Gives the newest open flow runs of a Flow the chance to correlate.
+    pub(super) async fn catch_up_on_flow_runs(&self, flow: &FlowRow) -> Result<(), StoreError> {
+        tokio::time::sleep(COMMIT_LAG).await;
+        // The leader writes those results itself.
+        if self.leader().is_none() {
+            let mut open = self.flow_runs.tagged(By::OpenOfFlow(&flow.key).tag());
+            open.sort_by(|one, other| other.seniority.cmp(&one.seniority));
+            for row in open.iter().take(FLOW_RUNS_READ) {
+                self.refresh_flow_run(&row.key).await?;
+            }
+        }
+        Ok(())
+    }
+}
