@@ -1,5 +1,6 @@
 //! The command line.
 
+mod act;
 mod cluster;
 mod event;
 mod exec;
@@ -28,6 +29,8 @@ enum Command {
     Trace(trace::TraceArgs),
     /// Check Flows, with no cluster
     Validate(validate::Args),
+    #[command(flatten)]
+    Act(act::Command),
     /// Check or send a CDEvent
     #[command(subcommand)]
     Event(event::Command),
@@ -55,6 +58,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Operator(args) => crate::operator::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Trace(args) => trace::run(args),
         Command::Validate(args) => validate::run(args),
+        Command::Act(command) => act::run(command),
         Command::Event(command) => event::run(command),
         Command::Exec(args) => exec::exec(args),
         Command::CopySelf(args) => exec::copy_self(args),

@@ -1,6 +1,7 @@
 //! What `scripts/demo` runs: the chart and the operator on a real API server, and an example flow from end to end.
 
 mod myapp;
+mod release;
 mod setup;
 
 use clap::{Parser, ValueEnum};
@@ -25,6 +26,8 @@ struct Options {
 enum Scenario {
     /// Build, test and deploy (examples/myapp)
     Myapp,
+    /// A release with approvals, then one that is rolled back (examples/release)
+    Release,
 }
 
 #[tokio::main]
@@ -42,6 +45,7 @@ async fn run(options: Options) {
     let demo = Demo::start(options.speed).await;
     match options.scenario {
         Scenario::Myapp => myapp::run(&demo).await,
+        Scenario::Release => release::run(&demo).await,
     }
     if options.keep {
         demo.explain_how_to_explore();

@@ -9,7 +9,7 @@ use testkit::*;
 
 pub struct Demo {
     pub namespace: Namespace,
-    _tekton: Tekton,
+    pub tekton: Tekton,
     operator: Operator,
     collector: Collector,
     sink: Sink,
@@ -33,15 +33,20 @@ impl Demo {
         let namespace = Namespace::create(&cluster, "app-myapp-cicd").await;
         let tekton = Tekton::start(&namespace);
         tekton.set_speed(Speed::Times(speed.into()));
-        Self { namespace, _tekton: tekton, operator, collector, sink }
+        Self { namespace, tekton, operator, collector, sink }
     }
 
     /// Prints a `kubectl` or `flowtrace` command, runs it and prints its output. Its words hold no spaces.
     pub async fn show(&self, line: &str) {
-        println!("\n$ {line}");
+        self.show_as(&self.namespace, "", line).await;
+    }
+
+    /// The same as another user, whose name stands before the prompt.
+    pub async fn show_as(&self, api: &Api, user: &str, line: &str) {
+        println!("\n{user}$ {line}");
         let output = match &line.split(' ').collect::<Vec<_>>()[..] {
-            ["kubectl", args @ ..] => self.namespace.kubectl(args).await,
-            ["flowtrace", args @ ..] => self.namespace.flowtrace(args).await,
+            ["kubectl", args @ ..] => api.kubectl(args).await,
+            ["flowtrace", args @ ..] => api.flowtrace(args).await,
             _ => panic!("not a command of the demo: {line}"),
         };
         print!("{}", output.ok());

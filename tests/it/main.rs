@@ -6,6 +6,8 @@ mod exec;
 mod flow;
 mod kit;
 mod layers;
+mod lifecycle;
 mod metrics;
+mod release;
 mod steps;
 mod trace_cli;

@@ -41,14 +41,30 @@ pub struct Cluster {
 impl Cluster {
     pub async fn find(&self, query: &str) -> anyhow::Result<Snapshot> {
         let query = lookup::normalise(query);
-        let could_be_a_name = query.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && query.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
-        if could_be_a_name && let Some(snapshot) = self.snapshot(&query).await? {
+        if could_be_a_name(&query)
+            && let Some(snapshot) = self.snapshot(&query).await?
+        {
             return Ok(snapshot);
         }
+        let name = self.search(&query).await?;
+        self.snapshot(&name).await?.with_context(|| format!("FlowRun {name} has just been deleted"))
+    }
+
+    /// For acting on a flow run, where a guess could approve another commit than the one that was meant.
+    pub async fn find_by_name(&self, query: &str) -> anyhow::Result<FlowRun> {
+        let query = lookup::normalise(query);
+        if could_be_a_name(&query)
+            && let Some(object) = self.get(FLOW_RUNS, &query).await?
+        {
+            return decode_flow_run(&object);
+        }
+        let meant = self.search(&query).await?;
+        anyhow::bail!("an action needs a FlowRun's own name, and {query:?} is none. Did you mean {meant:?}?")
+    }
+
+    async fn search(&self, query: &str) -> anyhow::Result<String> {
         let candidates = self.list(FLOW_RUNS, ListParams::default(), |object| Ok(Candidate::of(object))).await?;
-        let name = &lookup::choose(&candidates, &query, &format!("namespace {}", self.namespace))?.name;
-        self.snapshot(name).await?.with_context(|| format!("FlowRun {name} has just been deleted"))
+        Ok(lookup::choose(&candidates, query, &format!("namespace {}", self.namespace))?.name.clone())
     }
 
     /// `None` if there is no FlowRun of that name.
@@ -127,7 +143,12 @@ impl Cluster {
     }
 }
 
-async fn answer<T>(request: impl Future<Output = kube::Result<T>>, resource: &str) -> anyhow::Result<T> {
+fn could_be_a_name(query: &str) -> bool {
+    query.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && query.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+}
+
+pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>, resource: &str) -> anyhow::Result<T> {
     let late = "the cluster did not answer within a minute. Check it with `kubectl cluster-info`";
     tokio::time::timeout(REQUEST_TIMEOUT, request).await.ok().context(late)?.map_err(|error| explain(error, resource))
 }

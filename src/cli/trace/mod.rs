@@ -1,6 +1,6 @@
 //! `flowtrace trace`: a flow run as a waterfall or as OTLP/JSON.
 
-mod live;
+pub(super) mod live;
 mod lookup;
 mod saved;
 mod stages;
@@ -64,7 +64,7 @@ enum Output {
 }
 
 /// A flow run, and the moment up to which it is known.
-struct Snapshot {
+pub(super) struct Snapshot {
     flow_run: FlowRun,
     now: Time,
 }
@@ -121,7 +121,7 @@ fn otlp_json(snapshots: &[Snapshot]) -> anyhow::Result<Value> {
 }
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-fn print(text: &str) -> anyhow::Result<()> {
+pub(super) fn print(text: &str) -> anyhow::Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
