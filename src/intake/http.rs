@@ -1,7 +1,7 @@
 //! `POST /events`: CloudEvents in any mode, and bare CDEvents.
 
-mod body;
-mod reply;
+pub(super) mod body;
+pub(super) mod reply;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -148,17 +148,18 @@ fn bearer_token(headers: &HeaderMap) -> Result<Option<&str>, Refusal> {
     }
 }
 
+pub(super) fn is_namespace(name: &str) -> bool {
+    name.len() <= 63 && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+}
+
 fn namespace(path: &str, sender: &Sender) -> Result<String, Refusal> {
-    let is_label = |name: &str| {
-        name.len() <= 63 && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
-    };
     match (path.split('/').nth(2).unwrap_or_default(), sender) {
         ("", Sender::ServiceAccount { namespace, .. }) => Ok(namespace.clone()),
         ("", _) => Err(Refusal::Unauthenticated(
             "POST /events needs a service account token. Send one, or name the namespace: /events/<namespace>"
                 .to_owned(),
         )),
-        (name, _) if is_label(name) => Ok(name.to_owned()),
+        (name, _) if is_namespace(name) => Ok(name.to_owned()),
         (name, _) => Err(Refusal::Invalid(format!("{} in the path is not the name of a namespace", quoted(name)))),
     }
 }

@@ -7,6 +7,7 @@ pub mod server;
 mod testing;
 mod tls;
 mod tokens;
+pub mod webhook;
 
 use std::{fmt, time::Duration};
 

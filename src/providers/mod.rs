@@ -1,3 +1,6 @@
 //! The systems that run stages.
 
+mod circleci;
+mod gitlab;
+pub mod remote;
 pub mod tekton;

@@ -12,3 +12,4 @@ pub mod writes;
 
 pub use objects::{PipelineRun, TaskRun};
 pub use reduce::{Family, reduce};
+pub(super) use vcs::repository;

@@ -113,7 +113,7 @@ fn bounded(value: &str) -> String {
 
 /// One spelling for every way to clone a repository, with no credentials. What cannot be parsed is
 /// dropped, since a secret in it could not be found.
-fn repository(written: &str) -> Option<String> {
+pub(in crate::providers) fn repository(written: &str) -> Option<String> {
     let url = match written.split_once(':') {
         _ if written.contains("://") => Url::parse(written).ok()?,
         Some((host, path)) if host.contains('@') => {

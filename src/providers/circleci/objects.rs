@@ -1,0 +1,174 @@
+//! Pipelines, workflows and jobs, which webhooks and the API write nearly alike.
+
+use serde::Deserialize;
+
+use crate::{
+    model::{
+        remote::{self, End, Group, JobKind, Report, Vendor},
+        run::RunResult,
+        time::Time,
+        vcs::Vcs,
+    },
+    providers::{
+        remote::lenient::{List, Text, camel_case, or_default},
+        tekton::repository,
+    },
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pipeline {
+    pub id: Text,
+    pub number: Text,
+    pub state: Text,
+    pub created_at: Text,
+    pub errors: List<Problem, 4>,
+    #[serde(deserialize_with = "or_default")]
+    trigger: Trigger,
+    #[serde(deserialize_with = "or_default")]
+    vcs: Source,
+    #[serde(deserialize_with = "or_default")]
+    pub trigger_parameters: TriggerParameters,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Problem {
+    pub message: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Trigger {
+    r#type: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    target_repository_url: Text,
+    revision: Text,
+    branch: Text,
+    tag: Text,
+    review_id: Text,
+    #[serde(deserialize_with = "or_default")]
+    commit: Commit,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Commit {
+    subject: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TriggerParameters {
+    #[serde(deserialize_with = "or_default")]
+    git: Git,
+    pub flowtrace_marker: Text,
+}
+
+/// What GitHub App, GitLab and Bitbucket Data Center projects have in place of `vcs`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Git {
+    checkout_url: Text,
+    checkout_sha: Text,
+    branch: Text,
+    tag: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Workflow {
+    pub id: Text,
+    name: Text,
+    pub status: Text,
+    url: Text,
+    created_at: Text,
+    stopped_at: Text,
+    pub tag: Text,
+    pub auto_rerun_number: Text,
+    pub max_auto_reruns: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    pub id: Text,
+    pub name: Text,
+    r#type: Text,
+    status: Text,
+    number: Text,
+    job_number: Text,
+    started_at: Text,
+    stopped_at: Text,
+    approved_by: Text,
+    pub dependencies: List<Text, 200>,
+}
+
+impl Pipeline {
+    pub fn is_api_triggered(&self) -> bool {
+        matches!(self.trigger.r#type.as_str(), "api" | "explicit")
+    }
+
+    pub fn report(&self, project: &str) -> Option<Report> {
+        let id = self.id.id()?;
+        let (source, git) = (&self.vcs, &self.trigger_parameters.git);
+        let either = |old: &Text, new: &Text| old.get().or_else(|| new.get());
+        Some(Report {
+            is_api_triggered: self.is_api_triggered(),
+            source: self.trigger.r#type.get(),
+            created: self.created_at.time(),
+            vcs: Vcs {
+                repository: either(&source.target_repository_url, &git.checkout_url).and_then(|url| repository(&url)),
+                revision: either(&source.revision, &git.checkout_sha),
+                branch: either(&source.branch, &git.branch),
+                tag: either(&source.tag, &git.tag),
+                base_branch: None,
+                pull_request: source.review_id.get(),
+                title: source.commit.subject.get(),
+            },
+            ..Report::new(Vendor::CircleCi, "", project, &id, self.number.0.as_deref().unwrap_or(&id))
+        })
+    }
+}
+
+impl Workflow {
+    pub fn group(&self) -> Group {
+        let end = end(self.status.as_str(), self.stopped_at.time());
+        Group { name: self.name.get(), url: self.url.url(), created: self.created_at.time(), end, ..Group::default() }
+    }
+}
+
+impl Job {
+    pub fn job(&self) -> remote::Job {
+        let is_approval = self.r#type.as_str() == "approval";
+        let end = end(self.status.as_str(), self.stopped_at.time()).filter(|end| end.result != RunResult::Skip);
+        remote::Job {
+            name: self.name.get().or_else(|| self.id.get()).unwrap_or_default(),
+            kind: if is_approval { JobKind::Approval } else { JobKind::Build },
+            number: self.number.number().or_else(|| self.job_number.number()),
+            started: self.started_at.time(),
+            end,
+            approved_by: self.approved_by.get(),
+            ..remote::Job::default()
+        }
+    }
+}
+
+/// The end that the status of a workflow, job or step stands for. An unknown one is none.
+pub fn end(status: &str, time: Option<Time>) -> Option<End> {
+    let (result, reason) = match status {
+        "success" => (RunResult::Success, ""),
+        "failed" => (RunResult::Failure, status),
+        "canceled" => (RunResult::Cancellation, "cancelled"),
+        "retried" => (RunResult::Cancellation, status),
+        "not_run" => (RunResult::Skip, status),
+        "timedout" => (RunResult::Timeout, "timed_out"),
+        "error" | "unauthorized" | "infrastructure_fail" | "terminated-unknown" => (RunResult::Error, status),
+        _ => return None,
+    };
+    Some(End::new(time, result, &camel_case(reason)))
+}
