@@ -71,3 +71,15 @@ need_debian_packages() {
     "  sudo apt-get install --no-install-recommends ${missing[*]}" >&2
   return 1
 }
+
+# Installs a requirements file into .tools/python, unless that was done. Returns 1 if it cannot.
+need_python_packages() {
+  local venv=$PWD/.tools/python
+  cmp -s "$1" "$venv/${1##*/}" && return 0
+  if ! at_least 3.10 python3 --version || ! { [ -x "$venv/bin/pip" ] || python3 -m venv "$venv" >&2; }; then
+    echo "The test with the CloudEvents SDK needs Python 3.10 or newer, with venv (Debian: python3-venv)." >&2
+    return 1
+  fi
+  echo "Installing into .tools: $1" >&2
+  "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" >&2 && cp "$1" "$venv/"
+}

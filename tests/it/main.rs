@@ -1,13 +1,17 @@
 //! Tests against a real API server, a module for each topic. `tests/support` has the kit that they share.
 
+mod broker;
 mod chart;
 mod event_cli;
+mod events;
 mod exec;
 mod flow;
 mod kit;
 mod layers;
 mod lifecycle;
 mod metrics;
+mod recordings;
 mod release;
 mod steps;
 mod trace_cli;
+mod tracing;
