@@ -1,6 +1,8 @@
 //! `POST /webhooks/<vendor>/<namespace>`: what GitLab and CircleCI tell of their pipelines.
 
 mod budget;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! `flowtrace trace`: a flow run as a waterfall or as OTLP/JSON.
 
+mod hooks;
 pub(super) mod live;
 mod lookup;
 mod saved;
@@ -41,7 +42,7 @@ pub struct TraceArgs {
     /// A FlowRun's name, chain id, trace id or commit, or the name of its Flow or of one of its runs
     #[arg(value_name = "FLOWRUN", required_unless_present = "file")]
     flow_run: Option<String>,
-    /// Saved FlowRuns, or saved PipelineRuns with their TaskRuns, in JSON or YAML; - is standard input
+    /// Saved FlowRuns, PipelineRuns with their TaskRuns, or GitLab or CircleCI webhooks, in JSON or YAML; - is standard input
     #[arg(short, long, alias = "filename")]
     file: Option<PathBuf>,
     /// What to print

@@ -8,7 +8,7 @@ use kube::core::ObjectMeta;
 use serde_json::Value;
 
 use super::{
-    Snapshot, decode, decode_flow_run,
+    Snapshot, decode, decode_flow_run, hooks,
     lookup::{self, Candidate},
     remark, stages, text_at,
 };
@@ -23,7 +23,9 @@ const STAGES: usize = 2_000;
 const HOW_TO_SAVE: &str = "Save them with `kubectl get pipelineruns,taskruns,customruns -o yaml`";
 
 pub fn snapshots(objects: Vec<Value>, query: Option<&str>) -> anyhow::Result<Vec<Snapshot>> {
-    let mut saved = Saved::sort(objects)?;
+    let (hooks, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(|object| hooks::vendor_of(object).is_some());
+    let hooks: Vec<_> = hooks.into_iter().filter_map(|hook| Some((hooks::vendor_of(&hook)?, hook))).collect();
+    let mut saved = Saved { remote: hooks::runs(&hooks)?, ..Saved::sort(objects)? };
     let query = query.map(lookup::normalise);
     let flow_runs = if saved.flow_runs.is_empty() {
         vec![saved.runs_as_stages(query.as_deref())?]
@@ -43,6 +45,8 @@ struct Saved {
     flow_runs: Vec<Value>,
     /// The PipelineRuns that no other in the file owns.
     top_level: Vec<PipelineRun>,
+    /// GitLab and CircleCI pipelines.
+    remote: Vec<Run>,
     /// By the UID of the owner.
     children: HashMap<String, Family>,
     other_kinds: BTreeSet<String>,
@@ -94,7 +98,7 @@ impl Saved {
     fn runs_as_stages(&mut self, query: Option<&str>) -> anyhow::Result<FlowRun> {
         let strays = self.children.get("").map_or(0, |family| family.tasks.len());
         let mut top_level = std::mem::take(&mut self.top_level);
-        if top_level.is_empty() {
+        if top_level.is_empty() && self.remote.is_empty() {
             let kinds = self.other_kinds.iter().take(5).map(String::as_str).chain((strays > 0).then_some("TaskRuns"));
             let found = kinds.collect::<Vec<_>>().join(", ");
             let found = if found.is_empty() { "runs that own each other" } else { &found };
@@ -102,19 +106,21 @@ impl Saved {
         }
         if let Some(name) = query {
             top_level.retain(|run| run.metadata.name.as_deref() == Some(name));
+            self.remote.retain(|run| run.name == name);
         } else if strays > 0 {
             remark(&format!("TaskRuns that belong to no PipelineRun in the file are left out: {strays}."));
         }
         if top_level.len() > STAGES {
             bail!("it holds {} PipelineRuns, and the limit is {STAGES}. Name one, or save fewer", top_level.len());
         }
-        let runs: Vec<Run> = top_level.iter().map(|run| self.reduce(run, &Settings::default())).collect();
+        let mut runs: Vec<Run> = top_level.iter().map(|run| self.reduce(run, &Settings::default())).collect();
         if let Some(run) = runs.iter().find(|run| run.created == Time::default()) {
             let name = text::quoted(&run.name);
             bail!(
                 "PipelineRun {name} has no times, so it has never been in a cluster. A trace needs real runs. {HOW_TO_SAVE}"
             );
         }
+        runs.append(&mut self.remote);
         stages::flow_run_of(runs)
             .with_context(|| format!("no PipelineRun in it is named {:?}", query.unwrap_or_default()))
     }

@@ -2,6 +2,8 @@
 
 pub(super) mod api;
 pub(super) mod lenient;
+#[cfg(test)]
+mod tests;
 
 use http::HeaderMap;
 

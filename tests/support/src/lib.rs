@@ -38,7 +38,7 @@ pub use chart::{Release, render_chart};
 pub use cluster::{Cluster, ClusterOptions, USERS};
 pub use files::{flowtrace_binary, optional_program, program, read, root, shared, skip};
 pub use json::{condition, items, merge, name, text, time, yaml, yaml_documents};
-pub use mock::{Collector, Reply, Request, Server, Sink, Span, Trace};
+pub use mock::{CircleCi, Collector, GitLab, Hook, Reply, Request, Server, Sink, Span, Trace};
 pub use namespace::Namespace;
 pub use nats::Nats;
 pub use operator::Operator;
