@@ -1,4 +1,4 @@
-//! The FlowRun's spec: what came in. It only ever grows.
+//! The FlowRun's spec: what came in. Only the report of a pipeline ever changes once it is there.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use super::{
     FlowRunStatus, FlowSpec, StageStatus,
     schema::{any_object, is_default},
 };
-use crate::model::{event::CdEvent, time::Time, trace::TraceParent, vcs::Vcs};
+use crate::model::{event::CdEvent, remote::Report, time::Time, trace::TraceParent, vcs::Vcs};
 
 /// The stored format that this version writes, and the newest that it reads.
 pub const FORMAT_VERSION: u32 = 1;
@@ -59,6 +59,9 @@ pub struct FlowRunSpec {
     /// The runs, created by somebody else, that are stages of this flow run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub runs: Vec<ObservedRun>,
+    /// What is known of its GitLab and CircleCI pipelines.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pipelines: Vec<RemotePipeline>,
     /// The flow run that this one repeats.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rerun_of: Option<RerunOf>,
@@ -79,6 +82,11 @@ impl FlowRun {
 
     pub fn stages(&self) -> &[StageStatus] {
         self.status.as_ref().map_or(&[], |status| &status.stages)
+    }
+
+    /// What a rerun took from the earlier flow run in place of running this stage.
+    pub fn kept(&self, stage: &str) -> Option<&KeptStage> {
+        self.spec.rerun_of.as_ref()?.stages.iter().find(|kept| kept.name == stage && kept.phase.has_ended())
     }
 
     pub fn has_ended(&self) -> bool {
@@ -136,6 +144,9 @@ pub struct Opening {
     /// The caller's span, under which the root stands.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent_span_id: Option<String>,
+    /// The root span of the flow run whose pipeline was retried to open this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_of: Option<String>,
     /// The key of the event that opened it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub event: Option<String>,
@@ -189,6 +200,9 @@ pub struct RerunOf {
     pub original_start_time: Time,
     /// Who asked for the rerun.
     pub user: String,
+    /// Why.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub comment: String,
     /// The source change.
     #[serde(default, skip_serializing_if = "is_default")]
     pub vcs: Vcs,
@@ -204,6 +218,16 @@ pub struct KeptStage {
     pub name: String,
     /// How it ended.
     pub phase: super::Phase,
+    /// Why it ended so.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// Whether it had a run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ran: bool,
+    /// The params that its templates gave.
+    #[schemars(schema_with = "any_object")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: crate::model::run::Values,
     /// Its results.
     #[schemars(schema_with = "any_object")]
     #[serde(default, skip_serializing_if = "is_default")]
@@ -211,4 +235,18 @@ pub struct KeptStage {
     /// The key of the event that triggered it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub event: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RemotePipeline {
+    /// The stage that the pipeline is.
+    pub stage: String,
+    /// Which attempt of it.
+    pub attempt: u32,
+    /// When the operator learned that it has ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub end_learned_time: Option<Time>,
+    /// What its webhooks and its API have told. It holds no variable.
+    pub report: Report,
 }

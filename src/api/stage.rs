@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Selector,
+    CircleCiRun, GitLabRun, RemoteTrigger, Selector,
     schema::{any_object, is_default},
 };
 use crate::model::{limits, time::Duration};
@@ -31,7 +31,7 @@ pub struct Stage {
     /// CEL. False skips the stage, and the stages that need its success.
     #[serde(default, skip_serializing_if = "is_default")]
     pub when: Option<String>,
-    /// What the stage waits for. Set one of pipelineRun and event.
+    /// What the stage waits for. Set one of pipelineRun, event, gitlab and circleci.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trigger: Option<Trigger>,
     /// Soak time before the stage goes on.
@@ -40,10 +40,10 @@ pub struct Stage {
     /// People who must approve before the stage runs.
     #[serde(default, skip_serializing_if = "is_default")]
     pub approval: Option<Approval>,
-    /// Lets one stage of a group run at a time. The group defaults to the stage's environment.
+    /// Lets one stage of a group run at a time. The group defaults to `<Flow>/<environment>`, or `<Flow>/<stage>`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub concurrency: Option<Concurrency>,
-    /// What the stage starts. Without it, the stage is a gate.
+    /// What the stage starts: one of pipelineRun, gitlab and circleci. Without it, the stage is a gate.
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<StageRun>,
     /// CDEvents to send when the stage ends.
@@ -84,7 +84,7 @@ impl Stage {
 
     /// Whether the stage is a run that somebody else starts.
     pub fn is_observed(&self) -> bool {
-        self.run_trigger().is_some()
+        self.run_trigger().is_some() || self.remote_trigger().is_some()
     }
 }
 
@@ -105,6 +105,12 @@ pub struct Trigger {
     /// A CDEvent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub event: Option<EventTrigger>,
+    /// A GitLab pipeline that somebody else starts, seen by webhook.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gitlab: Option<RemoteTrigger>,
+    /// A CircleCI pipeline that somebody else starts, seen by webhook.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub circleci: Option<RemoteTrigger>,
     /// Joins what carries no chain to the newest open flow run where the two expressions are equal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub correlate: Option<Correlate>,
@@ -196,6 +202,12 @@ pub struct StageRun {
     /// A Tekton PipelineRun, created in the Flow's namespace.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pipeline_run: Option<PipelineRunTemplate>,
+    /// A GitLab pipeline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub gitlab: Option<GitLabRun>,
+    /// A CircleCI pipeline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub circleci: Option<CircleCiRun>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ use super::{
     schema::{any_object, is_default},
 };
 use crate::model::{
+    remote::Vendor,
     run::{Run, RunEnd, RunResult, Values},
     text,
     time::Time,
@@ -89,6 +90,10 @@ impl StageStatus {
         self.reason == PASSED_OVER || self.reason == KEPT
     }
 
+    pub fn has_run(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.uid.is_some())
+    }
+
     pub fn open_wait(&self, kind: WaitKind) -> Option<&Wait> {
         self.waits.iter().find(|wait| wait.kind == kind && wait.completion_time.is_none())
     }
@@ -159,6 +164,13 @@ pub struct Attempt {
     pub number: u32,
     /// The run's name.
     pub pipeline_run: String,
+    /// Set if the run is a GitLab or CircleCI pipeline.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub vendor: Option<Vendor>,
+    /// The trace of the spans that its jobs send, if they cannot know the flow's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub own_traceparent: Option<String>,
     /// The run's UID, once the run has been seen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uid: Option<String>,
@@ -196,6 +208,7 @@ impl Attempt {
     /// Notes what is known of a run that may still be going.
     pub fn observe(&mut self, run: &Run) {
         self.uid = Some(run.uid.clone());
+        self.own_traceparent = run.own_trace.map(|trace| trace.to_string());
         self.pipeline.clone_from(&run.pipeline);
         self.pipeline_run.clone_from(&run.name);
         self.start_time = run.started.map_or(run.created, |started| started.min(run.created));

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{self, ActionKind, FlowAction, FlowRun, LastSuccess},
     model::{limits, run::Run},
-    plan::{FlowState, RunState, Snapshot, flow_status},
+    plan::{self, FlowState, RunState, Snapshot, flow_status},
     providers::tekton::{self, Family},
     store::{self, Key, StoreError},
 };
@@ -25,9 +25,13 @@ impl Leader {
             .as_ref()
             .filter(|flow| flow.is_ready() && asks(&[ActionKind::Rerun]))
             .map(|flow| flow.flow.spec.clone());
+        let (mut runs, troubles) = self.followers.news(flow_run.uid());
+        runs.extend(plan::remote::runs(&flow_run));
+        runs.extend(self.runs_of(&flow_run, state).await?);
         Ok(Snapshot {
             flow: state,
-            runs: self.runs_of(&flow_run, state).await?,
+            runs,
+            troubles,
             actions,
             callers_verified,
             current_definition,
@@ -92,7 +96,9 @@ impl Leader {
         let attempts = attempts.map(|(stage, attempt)| {
             ((stage.name.clone(), attempt.number), &attempt.pipeline_run, attempt.uid.as_ref(), true)
         });
-        let expected: Vec<_> = observed.chain(attempts).collect();
+        let is_tekton =
+            |stage: &str| flow_run.spec.definition.stage(stage).is_some_and(|stage| stage.vendor().is_none());
+        let expected: Vec<_> = observed.chain(attempts).filter(|((stage, _), ..)| is_tekton(stage)).collect();
         for (attempt, name, uid, is_needed) in expected {
             let is_it = |row: &Arc<RunRow>| {
                 uid.map_or_else(|| attempt_of(row).as_ref() == Some(&attempt), |uid| *row.uid == **uid)

@@ -9,12 +9,13 @@ use tokio::sync::Notify;
 use super::Controller;
 use crate::{
     api::IgnoredEvent,
-    model::{event::CdEvent, text::clip},
+    model::{event::CdEvent, remote::Report, text::clip},
     plan::{flow_status::add_ignored, matching::Miss},
     store::{self, Key, Kind, StoreError},
 };
 
 const PAUSE_BETWEEN_WRITES: Duration = Duration::from_secs(3);
+const REPEAT: Duration = Duration::from_secs(600);
 
 /// For each Flow, at most as many as its status shows.
 #[derive(Default)]
@@ -25,10 +26,23 @@ pub struct Ignored {
 
 impl Ignored {
     pub fn note(&self, flow: &Key, event: &CdEvent, miss: Miss) {
+        self.add(flow, [event.id(), event.source(), event.event_type()], miss);
+    }
+
+    pub fn note_pipeline(&self, flow: &Key, report: &Report, miss: Miss) {
+        self.add(flow, [&report.id, &report.project, report.vendor.as_str()], miss);
+    }
+
+    /// For what keeps a whole kind of input out.
+    pub fn note_trouble(&self, flow: &Key, kind: &str, miss: Miss) {
+        self.add(flow, ["", "", kind], miss);
+    }
+
+    fn add(&self, flow: &Key, [id, source, event_type]: [&str; 3], miss: Miss) {
         let ignored = IgnoredEvent {
-            id: clip(event.id(), 128),
-            source: clip(event.source(), 256),
-            event_type: clip(event.event_type(), 128),
+            id: clip(id, 128),
+            source: clip(source, 256),
+            event_type: clip(event_type, 128),
             time: store::now().whole_seconds(),
             reason: miss.reason.to_owned(),
             message: miss.message,
@@ -61,9 +75,17 @@ impl Controller {
     async fn write_ignored(&self, key: &Key, newest_first: &[IgnoredEvent]) -> Result<(), StoreError> {
         let Some(row) = self.flows.get(key) else { return Ok(()) };
         let mut ignored = row.flow.status.as_ref().map(|status| status.ignored_events.clone()).unwrap_or_default();
-        for event in newest_first.iter().rev() {
-            add_ignored(&mut ignored, event.clone());
+        // What goes wrong over and over is written again only now and then.
+        let is_shown = |event: &&IgnoredEvent| {
+            ignored.iter().any(|old| {
+                event.time.since(old.time).0 < REPEAT && *old == IgnoredEvent { time: old.time, ..(*event).clone() }
+            })
+        };
+        let news: Vec<&IgnoredEvent> = newest_first.iter().rev().filter(|event| !is_shown(event)).collect();
+        if news.is_empty() {
+            return Ok(());
         }
+        news.into_iter().for_each(|event| add_ignored(&mut ignored, event.clone()));
         let fields = [("/status/ignoredEvents", json!(ignored))];
         self.learn_flow(&self.cluster.set(Kind::FLOW, &row.flow.metadata, &fields).await?);
         Ok(())

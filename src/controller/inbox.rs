@@ -164,7 +164,7 @@ impl Controller {
         }
     }
 
-    fn cannot_store(&self, namespace: &str, error: &StoreError) -> Refusal {
+    pub(super) fn cannot_store(&self, namespace: &str, error: &StoreError) -> Refusal {
         self.metrics.count_system_error("intake", error.class());
         tracing::warn!(namespace, "an event cannot be stored: {error}");
         Refusal::Unavailable("the Kubernetes API server cannot store the event now. Send it again".to_owned())
@@ -190,25 +190,23 @@ impl Controller {
         }
         let Sender::Bearer(token) = sender else { return Ok(false) };
         for secret in rules.iter().filter_map(|rule| rule.bearer_secret.as_ref()) {
-            let problem = match self.secrets.read(&flow.key.sibling(&secret.name)).await {
+            match self.secrets.value(&flow.key.namespace, secret).await {
+                // Hashing first hides the length too.
+                Ok(expected)
+                    if bool::from(Sha256::digest(&expected).as_slice().ct_eq(Sha256::digest(token).as_slice())) =>
+                {
+                    return Ok(true);
+                }
+                Ok(_) => {}
                 Err(SecretError::Unavailable(cause)) => return Err(Refusal::Unavailable(cause)),
-                Err(SecretError::Unusable(problem)) => problem,
-                Ok(data) => match data.get(secret.key()).filter(|expected| !expected.is_empty()) {
-                    // Hashing first hides the length too.
-                    Some(expected)
-                        if bool::from(Sha256::digest(expected).as_slice().ct_eq(Sha256::digest(token).as_slice())) =>
-                    {
-                        return Ok(true);
-                    }
-                    Some(_) => continue,
-                    None => format!("Secret {} has no value under the key {:?}", secret.name, secret.key()),
-                },
-            };
-            self.ignored.note(
-                &flow.key,
-                &Default::default(),
-                Miss::new("SecretUnusable", format!("A bearer token cannot be checked: {problem}.")),
-            );
+                Err(SecretError::Unusable(problem)) => {
+                    self.ignored.note_trouble(
+                        &flow.key,
+                        "bearer",
+                        Miss::new("SecretUnusable", format!("A bearer token cannot be checked: {problem}.")),
+                    );
+                }
+            }
         }
         Ok(false)
     }

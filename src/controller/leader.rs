@@ -19,6 +19,7 @@ use super::{
     Controller,
     outbox::Outbox,
     queue::{Queue, WORKERS, Work},
+    remote::{Followers, Scouts},
     rows::{ActionRow, By, FlowRow, FlowRunRow, SlotRow},
     runs::Runs,
 };
@@ -44,6 +45,8 @@ pub struct Leader {
     pub(super) actions: Cache<ActionRow>,
     pub(super) slots: Cache<SlotRow>,
     pub(super) outbox: Outbox,
+    pub(super) followers: Followers,
+    pub(super) scouts: Scouts,
     /// Since when each FlowRun has had bookkeeping that is not stored.
     pub(super) unsaved: Mutex<HashMap<Key, Instant>>,
     pub(super) is_draining: AtomicBool,
@@ -64,6 +67,8 @@ impl Controller {
             actions: Cache::default(),
             slots: Cache::default(),
             outbox: Outbox::default(),
+            followers: Followers::default(),
+            scouts: Scouts::default(),
             unsaved: Mutex::default(),
             is_draining: AtomicBool::new(false),
             announcements: Arc::new(Semaphore::new(ANNOUNCEMENTS)),
@@ -171,7 +176,10 @@ impl Leader {
         match work {
             // After a failure nothing says whether the last write happened, so the cache is not trusted.
             Work::FlowRun(key) => self.reconcile(key, failures > 0).await,
-            Work::Flow(key) => self.update_flow_status(key).await,
+            Work::Flow(key) => {
+                self.send_scouts(key);
+                self.update_flow_status(key).await
+            }
             Work::Run(key) => self.place_run(key).await,
             Work::Sweep(key) => self.sweep(&key.namespace).await,
         }
@@ -216,6 +224,7 @@ impl Leader {
             }
         } else if old.is_some_and(|row| row.live().is_some()) {
             self.outbox.forget(&row.key);
+            self.followers.dismiss(&row.uid);
             self.unsaved.lock().remove(&row.key);
             // Normally they are all released. Not so if somebody took the FlowRun's finalizer off.
             self.reconsider_runs_of(&row.key.namespace, &row.uid, old.and_then(FlowRunRow::unpack));

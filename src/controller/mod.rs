@@ -19,6 +19,7 @@ mod outbox;
 mod outlets;
 mod queue;
 mod reconcile;
+mod remote;
 mod rows;
 mod runs;
 mod slots;
@@ -56,6 +57,8 @@ pub struct Config {
     pub allowed_urls: AllowedUrls,
     pub settings: Settings,
     pub runs: RunOptions,
+    /// The longest time between two reads of a GitLab or CircleCI pipeline.
+    pub poll_interval: std::time::Duration,
     /// This replica's name, for Kubernetes Events.
     pub instance: String,
     /// For the message that says when it cannot be reached.
@@ -180,7 +183,12 @@ impl Controller {
     }
 
     fn reduce_flow(&self, object: &Raw) -> Option<FlowRow> {
-        FlowRow::reduce(object, &self.config.allowed_urls, self.flows.get(&object.key()).as_deref())
+        FlowRow::reduce(
+            object,
+            &self.config.allowed_urls,
+            self.outlets.subject_prefix(),
+            self.flows.get(&object.key()).as_deref(),
+        )
     }
 
     fn on_flows(&self, updates: impl IntoIterator<Item = store::Update<FlowRow>>) {

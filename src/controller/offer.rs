@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// How often a write that meets another is tried again before the sender is asked to.
-const TRIES: usize = 8;
+pub(super) const TRIES: usize = 8;
 
 impl Controller {
     /// Returns once the admission is in the API server.
@@ -74,14 +74,14 @@ impl Controller {
     pub(super) fn destination(&self, flow: &FlowRow, arrival: Arrival) -> Key {
         let incoming = arrival.incoming();
         let joined = match incoming {
-            _ if incoming.given_chain().is_some() => None,
+            _ if incoming.given_chain().is_some() || arrival.is_retry() => None,
             // A redelivery must not go to a flow run that has become the newest since.
             Incoming::Event(event) => self
                 .flow_runs
                 .tagged(By::ChainlessEvent(&flow.key, &event.key()).tag())
                 .pop()
                 .or_else(|| self.correlated(flow, incoming)),
-            Incoming::Run(_) => self.correlated(flow, incoming),
+            Incoming::Run(_) | Incoming::Pipeline(..) => self.correlated(flow, incoming),
         };
         joined.map_or_else(
             || flow.key.sibling(&ids::flow_run_name(&flow.key.name, &arrival.chain())),

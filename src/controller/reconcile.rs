@@ -86,6 +86,7 @@ impl Leader {
                     return Ok(true);
                 }
                 self.commit(key, round, plan.status).await?;
+                self.give_orders(&round.snapshot.flow_run, plan.orders);
                 if !self.act(key, round, plan.effects).await? {
                     return Ok(false);
                 }
@@ -123,6 +124,7 @@ impl Leader {
         if stored == Some(&status) {
             self.unsaved.lock().remove(key);
         } else if !stored.is_some_and(can_wait) {
+            self.followers.intend(before, &status);
             let object = self.cluster.replace_status(Kind::FLOW_RUN, &before.metadata, &status).await?;
             self.unsaved.lock().remove(key);
             self.shared.flow_runs.put(&object, FlowRunRow::reduce).inspect(|update| self.on_flow_run(update, false));

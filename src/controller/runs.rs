@@ -138,7 +138,7 @@ impl Leader {
                 .flow_runs
                 .get(&run.key.sibling(&owner.flow_run))
                 .filter(|row| *row.uid == owner.flow_run_uid),
-            None => self.shared.flow_runs.tagged(By::ObservedRun(&run.uid).tag()).pop(),
+            None => self.shared.holder_of(&run.key.namespace, &run.uid),
         }
     }
 

@@ -33,6 +33,8 @@ pub const WEBHOOK_BYTES: usize = 25 * KIB * KIB;
 /// The jobs that are read of one GitLab or CircleCI pipeline, retried ones included.
 pub const REMOTE_JOBS: usize = 3_000;
 
+/// What is kept of a GitLab or CircleCI pipeline until its timeline freezes.
+pub const REPORT_BYTES: usize = 320 * KIB;
 pub const FLOW_RUN_BYTES: usize = 768 * KIB;
 pub const RESULTS_BYTES: usize = 8 * KIB;
 pub const MESSAGE_BYTES: usize = KIB;

@@ -79,6 +79,10 @@ pub struct Run {
     /// Absent while it is pending, or before its system has picked it up.
     pub started: Option<Time>,
     pub end: Option<RunEnd>,
+    /// When we heard of the end, where that can be much later.
+    pub end_learned: Option<Time>,
+    /// The trace that its jobs send their own spans to, if they cannot know the flow's.
+    pub own_trace: Option<TraceParent>,
     pub results: Values,
     pub cancel_requested: bool,
     /// When its deletion was asked for. Tekton no longer advances such a run.

@@ -48,6 +48,15 @@ impl ops::Add<Duration> for Time {
     }
 }
 
+impl ops::Sub<Duration> for Time {
+    type Output = Self;
+
+    fn sub(self, duration: Duration) -> Self {
+        let duration = SignedDuration::try_from(duration.0).unwrap_or(SignedDuration::MAX);
+        Self(self.0.checked_sub(duration).unwrap_or(Timestamp::MIN))
+    }
+}
+
 impl From<Time> for std::time::SystemTime {
     fn from(time: Time) -> Self {
         Self::UNIX_EPOCH + std::time::Duration::from_nanos(time.unix_nanos())

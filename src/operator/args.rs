@@ -50,6 +50,9 @@ pub struct Args {
     /// Keep each run with a finalizer until it is recorded. Without, a quick pruner can lose an outcome or cause a second run
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true")]
     hold_runs: bool,
+    /// How often GitLab and CircleCI are asked about their pipelines, where a Flow has a token
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = interval)]
+    poll_interval: Duration,
     /// The certificate chain for serving events over TLS. It is reloaded when it changes
     #[arg(long, value_name = "FILE", requires = "tls_key_file")]
     pub tls_cert_file: Option<PathBuf>,
@@ -69,7 +72,7 @@ pub struct Args {
     #[arg(long, value_name = "NAMESPACE", env = "POD_NAMESPACE", help_heading = "Replicas")]
     lease_namespace: Option<String>,
     /// How long the others wait for a leader that has gone silent
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration, help_heading = "Replicas")]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval, help_heading = "Replicas")]
     lease_duration: Duration,
 
     #[command(flatten)]
@@ -81,7 +84,7 @@ fn web_url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "write a URL that starts with https:// or http://".to_owned())
 }
 
-fn lease_duration(text: &str) -> Result<Duration, String> {
+fn interval(text: &str) -> Result<Duration, String> {
     let duration = text.parse()?;
     (Duration::seconds(1)..=Duration::hours(1))
         .contains(&duration)
@@ -112,6 +115,7 @@ impl Args {
                 otlp_endpoint: self.step_otlp_endpoint.clone(),
                 events_url: self.step_events_url.clone(),
             },
+            poll_interval: self.poll_interval.0,
             instance: instance(),
             api_server,
         }

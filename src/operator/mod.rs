@@ -76,7 +76,8 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     ));
 
     let mut stopping = JoinSet::new();
-    let router = intake::http::router(controller.clone(), TokenReviewer::new(client, &args.token_audience));
+    let router = intake::http::router(controller.clone(), TokenReviewer::new(client, &args.token_audience))
+        .merge(intake::webhook::router(controller.clone()));
     stopping.spawn(intake::server::serve(intake_listener, router, tls, stop.clone()));
     stopping.spawn(leadership::run(controller.clone(), election, stop.clone()));
     if let Some(broker) = broker {

@@ -5,18 +5,42 @@ use kube::{Resource, ResourceExt};
 use super::{
     identity,
     matching::{self, Fit, Incoming, Miss},
+    remote,
 };
 use crate::{
     api::{
         self, FORMAT_VERSION, Flow, FlowRun, FlowRunSpec, FlowSpec, ObservedRun, Opening, Settings, StoredEvent, names,
     },
-    model::{event::Delivery, ids, limits, run::Run, text, time::Time},
+    model::{event::Delivery, ids, limits, remote::Report, run::Run, text, time::Time},
 };
 
 #[derive(Clone, Copy)]
 pub enum Arrival<'a> {
     Event { delivery: &'a Delivery, sender: &'a str },
     Run(&'a Run),
+    Pipeline { run: &'a Run, report: &'a Report, retried: Option<&'a Retried> },
+}
+
+/// A pipeline that runs again after its stage has ended. It never reopens that stage, but may open a new flow run.
+pub struct Retried {
+    chain: String,
+    earlier_root: String,
+}
+
+impl Retried {
+    pub fn of(earlier: &FlowRun, stage: &str, report: &Report) -> Option<Self> {
+        let attempt = earlier.stages().iter().find(|status| status.name == stage)?.attempts.last()?;
+        // The stage may have ended first, by a timeout for instance. Then the pipeline only went on.
+        let has_ended = earlier
+            .spec
+            .pipelines
+            .iter()
+            .any(|pipeline| pipeline.stage == stage && pipeline.end_learned_time.is_some());
+        (has_ended && report.is_retry_of_ended(attempt.completion_time?)).then(|| Self {
+            chain: ids::derived_chain_id(&["retry", &report.uid, &earlier.spec.chain_id]),
+            earlier_root: earlier.spec.opening.as_ref().map(|opening| opening.traceparent.clone()).unwrap_or_default(),
+        })
+    }
 }
 
 impl<'a> Arrival<'a> {
@@ -24,14 +48,20 @@ impl<'a> Arrival<'a> {
         match self {
             Self::Event { delivery, .. } => Incoming::Event(&delivery.event),
             Self::Run(run) => Incoming::Run(run),
+            Self::Pipeline { run, report, .. } => Incoming::Pipeline(run, report),
         }
     }
 
     pub fn chain(self) -> String {
         match self {
             Self::Event { delivery, .. } => identity::chain_of_event(&delivery.event),
-            Self::Run(run) => identity::chain_of_run(run),
+            Self::Pipeline { retried: Some(retried), .. } => retried.chain.clone(),
+            Self::Run(run) | Self::Pipeline { run, .. } => identity::chain_of_run(run),
         }
+    }
+
+    pub fn is_retry(self) -> bool {
+        matches!(self, Self::Pipeline { retried: Some(_), .. })
     }
 }
 
@@ -59,7 +89,9 @@ pub enum Admission {
 /// `existing` is the FlowRun of the arrival's chain, or the one that it correlates with.
 pub fn admit(door: Door, existing: Option<&FlowRun>, arrival: Arrival, now: Time) -> Admission {
     if existing.is_some_and(|flow_run| holds(flow_run, arrival)) {
-        return Admission::Duplicate;
+        return existing
+            .and_then(|flow_run| with_news(flow_run, arrival, now))
+            .map_or(Admission::Duplicate, Admission::Store);
     }
     let admitted = match existing {
         Some(flow_run) if flow_run.spec.opening.is_some() => join(flow_run, arrival),
@@ -78,12 +110,14 @@ pub fn admit(door: Door, existing: Option<&FlowRun>, arrival: Arrival, now: Time
     }
     let spec = &mut flow_run.spec;
     match arrival {
-        Arrival::Run(run) => spec.runs.push(ObservedRun {
-            stage: spec.definition.stages.get(fit.stage).map(|stage| stage.name.clone()).unwrap_or_default(),
-            name: run.name.clone(),
-            uid: run.uid.clone(),
-            created_time: run.created,
-        }),
+        Arrival::Run(run) | Arrival::Pipeline { run, .. } => {
+            let stage = spec.definition.stages.get(fit.stage).map(|stage| stage.name.clone()).unwrap_or_default();
+            let (name, uid) = (run.name.clone(), run.uid.clone());
+            spec.runs.push(ObservedRun { stage: stage.clone(), name, uid, created_time: run.created });
+            if let Arrival::Pipeline { report, .. } = arrival {
+                remote::store(&mut flow_run, &stage, 1, report, now);
+            }
+        }
         Arrival::Event { delivery, sender } => {
             if delivery.event.hops() >= limits::EVENT_HOPS {
                 let message =
@@ -116,8 +150,17 @@ pub fn admit(door: Door, existing: Option<&FlowRun>, arrival: Arrival, now: Time
 fn holds(flow_run: &FlowRun, arrival: Arrival) -> bool {
     match arrival {
         Arrival::Event { delivery, .. } => flow_run.find_event(flow_run.stages(), &delivery.event.key()).is_some(),
-        Arrival::Run(run) => flow_run.spec.runs.iter().any(|observed| observed.uid == run.uid),
+        Arrival::Run(run) | Arrival::Pipeline { run, .. } => {
+            flow_run.spec.runs.iter().any(|observed| observed.uid == run.uid)
+        }
     }
+}
+
+/// Two webhooks of one pipeline can both set out to open its flow run.
+fn with_news(flow_run: &FlowRun, arrival: Arrival, now: Time) -> Option<Box<FlowRun>> {
+    let Arrival::Pipeline { report, .. } = arrival else { return None };
+    let (mut updated, observed) = (flow_run.clone(), flow_run.spec.runs.iter().find(|run| run.uid == report.uid)?);
+    remote::store(&mut updated, &observed.stage, 1, report, now).then(|| Box::new(updated))
 }
 
 pub fn ended(flow_run: &str) -> Miss {
@@ -173,9 +216,20 @@ fn open_or_keep(door: Door, pending: Option<&FlowRun>, arrival: Arrival, now: Ti
             "The Flow is not Ready, so it opens no flow run. See its Ready condition.",
         ));
     }
+    let opener = fits.iter().copied().find(|fit| fit.is_certain && flow.spec.opens_at(fit.stage));
+    if opener.is_none() && arrival.is_retry() {
+        return Err(Miss::new(
+            "RetriedTooLate",
+            "It was retried after its stage had ended, which only opens a flow run at an entry stage.",
+        ));
+    }
+    if opener.is_none() && arrival.incoming().given_chain().is_none() {
+        return Err(without_chain(&flow.spec, &fits, arrival.incoming(), &namespace, &name));
+    }
     let (happened, ended) = match arrival {
         Arrival::Event { delivery, .. } => (delivery.event.timestamp().unwrap_or(now), None),
-        Arrival::Run(run) => (run.created, run.end.as_ref().map(|end| end.time)),
+        Arrival::Pipeline { report, retried: Some(_), .. } => (report.newest_work.unwrap_or(now), None),
+        Arrival::Run(run) | Arrival::Pipeline { run, .. } => (run.created, run.end.as_ref().map(|end| end.time)),
     };
     if now.since(happened) > limits::OPENER_AGE {
         return Err(Miss::new(
@@ -186,10 +240,6 @@ fn open_or_keep(door: Door, pending: Option<&FlowRun>, arrival: Arrival, now: Ti
     if ended.is_some_and(|ended| ended < api::created(&flow.metadata)) {
         return Err(Miss::new("TooOld", "It ended before the Flow existed."));
     }
-    let opener = fits.iter().copied().find(|fit| fit.is_certain && flow.spec.opens_at(fit.stage));
-    if opener.is_none() && arrival.incoming().given_chain().is_none() {
-        return Err(without_chain(&flow.spec, &fits, arrival.incoming(), &namespace, &name));
-    }
 
     let mut flow_run = blank(&namespace, &name, &flow.spec, &arrival.chain(), door.settings);
     flow_run.metadata.owner_references = flow.controller_owner_ref(&()).map(|mut owner| {
@@ -199,6 +249,7 @@ fn open_or_keep(door: Door, pending: Option<&FlowRun>, arrival: Arrival, now: Ti
     });
     if let Some(pending) = pending {
         flow_run.metadata = pending.metadata.clone();
+        flow_run.spec.pipelines.clone_from(&pending.spec.pipelines);
         (flow_run.spec.events, flow_run.spec.runs) = (pending.spec.events.clone(), pending.spec.runs.clone());
     }
     let fit = opener
@@ -211,7 +262,22 @@ fn open_or_keep(door: Door, pending: Option<&FlowRun>, arrival: Arrival, now: Ti
                 Arrival::Event { delivery, .. } => {
                     identity::open_by_event(&namespace, &name, &stage.name, delivery, now)
                 }
-                Arrival::Run(run) => identity::open_by_run(&namespace, &name, &stage.name, run, now).1,
+                // It delivers the same commit, so it keeps the pipeline's age among other flow runs.
+                Arrival::Pipeline { run, retried: Some(retried), .. } => Opening {
+                    retry_of: Some(retried.earlier_root.clone()),
+                    ..identity::open(
+                        &namespace,
+                        &name,
+                        &retried.chain,
+                        &stage.name,
+                        &Default::default(),
+                        run.created,
+                        now,
+                    )
+                },
+                Arrival::Run(run) | Arrival::Pipeline { run, .. } => {
+                    identity::open_by_run(&namespace, &name, &stage.name, run, now).1
+                }
             },
         );
     }

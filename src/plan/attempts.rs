@@ -74,6 +74,15 @@ impl<'a> Pass<'a> {
             return self.end_stage(index, Ending::new(Phase::Succeeded, "Passed", "Its gates are passed."), self.now);
         }
         let number = self.next_attempt(index);
+        if self.definition(index).vendor().is_some() {
+            return match self.remote_request(index, number) {
+                Err(problem) => self.end_stage(index, self.fault(index, "TemplateFailed", problem), self.now),
+                Ok((request, templated_params)) => {
+                    self.stage_mut(index).params = templated_params;
+                    self.push_attempt(index, request.project, None);
+                }
+            };
+        }
         let name = self.name_attempt(index, number);
         match self.request(index, number, &name) {
             Err(problem) => self.end_stage(index, self.fault(index, "TemplateFailed", problem), self.now),
@@ -113,8 +122,14 @@ impl<'a> Pass<'a> {
     }
 
     fn push_attempt(&mut self, index: usize, pipeline_run: String, uid: Option<String>) {
-        let attempt =
-            Attempt { number: self.next_attempt(index), pipeline_run, uid, start_time: self.now, ..Attempt::default() };
+        let attempt = Attempt {
+            number: self.next_attempt(index),
+            vendor: self.definition(index).vendor(),
+            pipeline_run,
+            uid,
+            start_time: self.now,
+            ..Attempt::default()
+        };
         self.stage_mut(index).attempts.push(attempt);
         self.follow_run(index);
     }
@@ -140,14 +155,35 @@ impl<'a> Pass<'a> {
             self.emit_run_started(index, started);
         }
         match (&run.end, run.deleted) {
-            (Some(end), _) if run.children_ended || self.is_due(end.time + limits::TIMELINE_GRACE) => {
+            (Some(end), _)
+                if run.children_ended
+                    || self.is_due(end.time.max(run.end_learned.unwrap_or_default()) + limits::TIMELINE_GRACE) =>
+            {
                 self.finish(index, end, Some(run));
             }
             (None, Some(_)) => {
                 let message = format!("PipelineRun {name} was deleted while it ran.");
                 self.abandon(index, Some(run), RunResult::Cancellation, "RunDeleted", &message);
             }
-            _ => self.show(index, Phase::Running, "Running", format!("PipelineRun {name} is under way.")),
+            _ => self.show_under_way(index),
+        }
+    }
+
+    /// The stage's run, as people call it.
+    fn title(&self, index: usize) -> String {
+        self.stage(index).attempts.last().map_or_else(String::new, |attempt| match attempt.vendor {
+            Some(vendor) => format!("{vendor} pipeline {}", attempt.pipeline_run),
+            None => format!("PipelineRun {}", attempt.pipeline_run),
+        })
+    }
+
+    fn show_under_way(&mut self, index: usize) {
+        let (title, attempt) = (self.title(index), self.next_attempt(index) - 1);
+        match self.snapshot.troubles.get(&(self.definition(index).name.clone(), attempt)) {
+            Some(cause) => {
+                self.show(index, Phase::Running, "CannotFollow", format!("{title} cannot be followed: {cause}"))
+            }
+            None => self.show(index, Phase::Running, "Running", format!("{title} is under way.")),
         }
     }
 
@@ -160,37 +196,45 @@ impl<'a> Pass<'a> {
             return self.wind_down(index, run, &stop);
         }
         let own_name = ids::run_name(self.flow_run.uid(), &self.definition(index).name, number);
-        let (name, delay) = match self.run_state(index, number) {
+        let mut name = name;
+        match self.run_state(index, number) {
             Some(RunState::Found(_)) => return,
-            Some(RunState::NameTaken(taken)) if *taken != own_name => (own_name, None),
-            Some(RunState::NameTaken(taken)) => return self.refused(index, taken, "another run has that name."),
-            Some(RunState::Refused(cause)) => return self.refused(index, &name, cause),
-            Some(RunState::Delayed(cause)) => (name, Some(cause)),
-            None => (name, None),
-        };
-        if let Some(attempt) = self.stage_mut(index).attempts.last_mut() {
-            attempt.pipeline_run.clone_from(&name);
-        }
-        match delay {
-            Some(cause) => self.show(
-                index,
-                Phase::Waiting,
-                CREATE_DELAYED,
-                format!("PipelineRun {name} cannot be created yet: {cause}"),
-            ),
+            Some(RunState::NameTaken(taken)) if *taken == own_name => {
+                return self.refused(index, "another run has that name.");
+            }
+            Some(RunState::Refused(cause)) => return self.refused(index, cause),
+            Some(RunState::Unsure(doubt)) => {
+                let message = format!("It is not known whether {} was started: {doubt}", self.title(index));
+                return self.abandon(index, None, RunResult::Error, "StartUnsure", &message);
+            }
+            Some(RunState::NameTaken(_)) => {
+                name = own_name;
+                self.stage_mut(index)
+                    .attempts
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|attempt| attempt.pipeline_run.clone_from(&name));
+                self.show_under_way(index);
+            }
+            Some(RunState::Delayed(cause)) => {
+                let message = format!("{} cannot be created yet: {cause}", self.title(index));
+                self.show(index, Phase::Waiting, CREATE_DELAYED, message);
+            }
             // The last cause stands until the run exists, so that each retry costs no write.
             None if self.stage(index).reason == CREATE_DELAYED => {}
-            None => self.show(index, Phase::Running, "Running", format!("PipelineRun {name} is under way.")),
+            None => self.show_under_way(index),
         }
-        match self.request(index, number, &name).map(Effect::StartRun) {
-            Ok(effect) if self.effects.contains(&effect) => {}
-            Ok(effect) => self.effects.push(effect),
-            Err(problem) => self.refused(index, &name, &problem),
+        if self.definition(index).vendor().is_none() {
+            match self.request(index, number, &name).map(Effect::StartRun) {
+                Ok(effect) if self.effects.contains(&effect) => {}
+                Ok(effect) => self.effects.push(effect),
+                Err(problem) => self.refused(index, &problem),
+            }
         }
     }
 
-    fn refused(&mut self, index: usize, name: &str, cause: &str) {
-        let message = self.fault(index, RUN_REFUSED, format!("PipelineRun {name} was refused: {cause}")).message;
+    fn refused(&mut self, index: usize, cause: &str) {
+        let message = self.fault(index, RUN_REFUSED, format!("{} was refused: {cause}", self.title(index))).message;
         self.abandon(index, None, RunResult::Error, RUN_REFUSED, &message);
     }
 
@@ -200,7 +244,7 @@ impl<'a> Pass<'a> {
         if let Some(run) = run.filter(|_| !is_deleted && self.may_cancel(index)) {
             let grace = if run.started.is_some() { limits::CANCEL_GRACE } else { UNSTARTED_GRACE };
             if run.end.is_some() || !self.is_due(stop.time + grace) {
-                let message = format!("{} PipelineRun {} is being cancelled.", stop.message, run.name);
+                let message = format!("{} {} is being cancelled.", stop.message, self.title(index));
                 return self.show(index, Phase::Running, "Cancelling", message);
             }
         }
@@ -210,11 +254,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Deleting our own objects is no reason to cancel a run that somebody else started.
+    /// Deleting our own objects is no reason to cancel a run that somebody else started, and a trigger's token only reads.
     fn may_cancel(&self, index: usize) -> bool {
         let is_deletion =
             self.status.stopping.as_ref().is_some_and(|stop| [DELETED, FLOW_DELETED].contains(&stop.reason.as_str()));
-        !(is_deletion && self.definition(index).is_observed())
+        let stage = self.definition(index);
+        !(is_deletion && stage.is_observed()) && stage.remote_trigger().is_none()
     }
 
     /// Ends an attempt whose run will never tell its own end.
@@ -274,6 +319,9 @@ impl<'a> Pass<'a> {
         for ((stage_name, number), state) in &self.snapshot.runs {
             let RunState::Found(run) = state else { continue };
             let Some(index) = self.status.stages.iter().position(|stage| stage.name == *stage_name) else { continue };
+            if self.flow.stage(stage_name).is_some_and(|stage| stage.vendor().is_some()) {
+                continue;
+            }
             let stage = self.stage(index);
             let attempt = stage.attempts.iter().find(|attempt| attempt.number == *number);
             let is_over = stage.phase.has_ended()

@@ -1,11 +1,12 @@
 //! Decides the events of a stage. They are stored with it, so a resend is identical.
 
-use serde_json::{Map, Value};
-
-use super::{pass::Pass, scope::render_text};
+use super::{
+    pass::Pass,
+    scope::{fill, render_text},
+};
 use crate::{
     api::{Emit, EmittedEvent, Outcome, Phase},
-    expr::{Scope, Template},
+    expr::Scope,
     model::{
         catalog::{EventKind, Known},
         ids, limits,
@@ -82,8 +83,12 @@ impl Pass<'_> {
     fn run_name(&self, index: usize) -> String {
         let stage = self.stage(index);
         match stage.attempts.last().filter(|attempt| attempt.uid.is_some()) {
-            Some(attempt) => attempt.pipeline_run.clone(),
-            None => format!("{}-{}", self.flow_run.name(), stage.name),
+            Some(attempt) if attempt.vendor.is_none() => attempt.pipeline_run.clone(),
+            // Each attempt has lifecycle events of its own.
+            Some(attempt) if attempt.number > 1 => {
+                format!("{}-{}.{}", self.flow_run.name(), stage.name, attempt.number)
+            }
+            _ => format!("{}-{}", self.flow_run.name(), stage.name),
         }
     }
 
@@ -107,10 +112,13 @@ impl Pass<'_> {
             return Err(".subjectId: the value is empty. An event needs a subject.".to_owned());
         }
         let attempt = stage.attempts.last().filter(|attempt| attempt.uid.is_some());
+        let page = self.current_run(index).and_then(|run| run.timeline.url.clone());
         let uri = match attempt {
-            Some(_) => (self.flow_run.spec.settings.dashboard_link(namespace, "pipelineruns", &run))
-                .unwrap_or_else(|| api_uri("tekton.dev/v1", namespace, "pipelineruns", &run)),
-            None => api_uri("flowtrace.dev/v1alpha1", namespace, "flowruns", self.flow_run.name()),
+            Some(attempt) if attempt.vendor.is_none() => {
+                (self.flow_run.spec.settings.dashboard_link(namespace, "pipelineruns", &run))
+                    .unwrap_or_else(|| api_uri("tekton.dev/v1", namespace, "pipelineruns", &run))
+            }
+            _ => page.unwrap_or_else(|| api_uri("flowtrace.dev/v1alpha1", namespace, "flowruns", self.flow_run.name())),
         };
         let message =
             if stage.phase.has_ended() { Some(&stage.message) } else { attempt.map(|attempt| &attempt.message) };
@@ -183,22 +191,4 @@ impl Pass<'_> {
 
 fn api_uri(api_version: &str, namespace: &str, plural: &str, name: &str) -> String {
     format!("https://kubernetes.default.svc/apis/{api_version}/namespaces/{namespace}/{plural}/{name}")
-}
-
-/// Fills in the templates of `fields`. CDEvents allow no null, so a null field is left out.
-fn fill(path: &str, fields: &Map<String, Value>, scope: &Scope) -> Result<Map<String, Value>, String> {
-    let filled =
-        fields.iter().map(|(key, value)| Ok((key.clone(), fill_value(&format!("{path}.{key}"), value, scope)?)));
-    filled.filter(|field| !matches!(field, Ok((_, Value::Null)))).collect()
-}
-
-fn fill_value(path: &str, value: &Value, scope: &Scope) -> Result<Value, String> {
-    match value {
-        Value::String(source) => Template::parse(source)
-            .and_then(|template| template.render(scope).map_err(|error| error.to_string()))
-            .map_err(|problem| format!("{path}: {problem}")),
-        Value::Array(items) => items.iter().map(|item| fill_value(path, item, scope)).collect(),
-        Value::Object(fields) => fill(path, fields, scope).map(Value::Object),
-        other => Ok(other.clone()),
-    }
 }

@@ -151,13 +151,15 @@ impl Pass<'_> {
         let Some(observed) = self.observed_run(index) else {
             self.open_wait(index, WaitKind::Event);
             let chain = text::quoted(&self.flow_run.spec.chain_id);
-            return waits(
-                "WaitingForRun",
-                match self.definition(index).correlate() {
-                    Some(_) => format!("Waits for a matching PipelineRun that correlates or has chain-id {chain}."),
-                    None => format!("Waits for a matching PipelineRun with the param chain-id {chain}."),
-                },
-            );
+            let stage = self.definition(index);
+            let (run, carrier) = match stage.remote_trigger() {
+                Some((vendor, trigger)) => {
+                    (format!("{vendor} pipeline of {}", trigger.project), "variable FLOWTRACE_CHAIN_ID")
+                }
+                None => ("matching PipelineRun".to_owned(), "param chain-id"),
+            };
+            let or_correlates = if stage.correlate().is_some() { "correlates or " } else { "" };
+            return waits("WaitingForRun", format!("Waits for a {run} that {or_correlates}has the {carrier} {chain}."));
         };
         self.close_wait(index, WaitKind::Event, observed.created_time);
         Continue(())

@@ -63,6 +63,7 @@ pub(super) fn open(
         traceparent: root.to_string(),
         foreign_root: context.root.is_some(),
         parent_span_id: caller.map(|caller| caller.span_id.to_string()),
+        retry_of: None,
         event: None,
     }
 }

@@ -2,10 +2,11 @@
 
 use super::scope;
 use crate::{
-    api::{EventTrigger, FlowRun, FlowSpec},
+    api::{EventTrigger, FlowRun, FlowSpec, RemoteTrigger},
     expr::{Expression, Scope},
     model::{
         event::{CdEvent, TypeMatch, match_type},
+        remote::Report,
         run::Run,
         text::{self, quoted},
     },
@@ -32,13 +33,14 @@ impl Miss {
 pub enum Incoming<'a> {
     Event(&'a CdEvent),
     Run(&'a Run),
+    Pipeline(&'a Run, &'a Report),
 }
 
 impl Incoming<'_> {
     pub fn given_chain(&self) -> Option<&str> {
         match self {
             Self::Event(event) => event.chain_id(),
-            Self::Run(run) => run.context.chain_id.as_deref(),
+            Self::Run(run) | Self::Pipeline(run, _) => run.context.chain_id.as_deref(),
         }
     }
 
@@ -46,7 +48,7 @@ impl Incoming<'_> {
         let mut scope = scope::incoming_scope(namespace, flow);
         match self {
             Self::Event(event) => scope.set("event", scope::event_value(event)),
-            Self::Run(run) => {
+            Self::Run(run) | Self::Pipeline(run, _) => {
                 scope.set("run", scope::run_value(run));
                 scope.set("vcs", scope::vcs_value(&run.vcs));
             }
@@ -141,6 +143,12 @@ pub fn screen(namespace: &str, flow_name: &str, flow: &FlowSpec, incoming: Incom
         let filter = match (incoming, stage.event_trigger(), stage.run_trigger()) {
             (Incoming::Event(event), Some(trigger), _) => check_event(trigger, event).map(|()| &trigger.filter),
             (Incoming::Run(run), _, Some(trigger)) if trigger.selector.matches(&run.labels) => Ok(&trigger.filter),
+            (Incoming::Pipeline(_, report), ..) => match stage.remote_trigger() {
+                Some((vendor, trigger)) if vendor == report.vendor && is_pipeline_of(trigger, report) => {
+                    Ok(&trigger.filter)
+                }
+                _ => continue,
+            },
             _ => continue,
         };
         let fit = filter.and_then(|filter| {
@@ -162,6 +170,11 @@ pub fn screen(namespace: &str, flow_name: &str, flow: &FlowSpec, incoming: Incom
             flow.stages.iter().filter_map(|stage| Some(stage.event_trigger()?.event_type.as_str())).collect();
         Miss::new(OTHER_TYPE, format!("No stage waits for this type. The triggers take: {}.", wanted.join(", ")))
     }))
+}
+
+fn is_pipeline_of(trigger: &RemoteTrigger, report: &Report) -> bool {
+    let has_workflow = trigger.workflow.is_none() || report.groups.values().any(|group| group.name == trigger.workflow);
+    has_workflow && report.vendor.same_project(&trigger.project, &report.project)
 }
 
 /// Whether a path of an event's filter needs a flow run to have a value.

@@ -11,6 +11,7 @@ pub mod history;
 pub mod identity;
 pub mod matching;
 mod pass;
+pub mod remote;
 pub mod request;
 mod rerun;
 mod scope;
@@ -36,6 +37,8 @@ pub struct Snapshot {
     pub flow: FlowState,
     /// Its runs, by stage and attempt. One that is not listed is known not to exist.
     pub runs: BTreeMap<(String, u32), RunState>,
+    /// Why the state of a run cannot be read now.
+    pub troubles: BTreeMap<(String, u32), String>,
     /// Its concurrency groups, by the name of their FlowSlot.
     pub slots: BTreeMap<String, SlotView>,
     /// The FlowActions that have no answer yet, oldest first.
@@ -57,9 +60,10 @@ impl Snapshot {
     /// A flow run and nothing else.
     pub fn of(flow_run: FlowRun) -> Self {
         Self {
+            runs: BTreeMap::new(),
             flow_run,
             flow: FlowState::Active,
-            runs: BTreeMap::new(),
+            troubles: BTreeMap::new(),
             slots: BTreeMap::new(),
             actions: Vec::new(),
             callers_verified: false,
@@ -94,10 +98,12 @@ pub enum RunState {
     Found(Box<Run>),
     /// A run of somebody else has this name, which we asked for.
     NameTaken(String),
-    /// The API server will not create it.
+    /// Its server will not create it.
     Refused(String),
-    /// The API server cannot create it for now.
+    /// Its server cannot create it for now.
     Delayed(String),
+    /// It may or may not have been started, and must not be asked for again.
+    Unsure(String),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -107,6 +113,8 @@ pub struct Plan {
     pub status: FlowRunStatus,
     /// To apply once `status` is stored. Each comes back until the snapshot shows it done.
     pub effects: Vec<Effect>,
+    /// What to ask of GitLab and CircleCI, also once `status` is stored.
+    pub orders: Vec<remote::Order>,
     /// When the clock alone will change the plan.
     pub wake_at: Option<Time>,
 }

@@ -83,7 +83,8 @@ impl<'a> Pass<'a> {
         }
         // The next stage's run is what people wait for.
         self.effects.sort_by_key(|effect| !matches!(effect, Effect::StartRun(_)));
-        Plan { first: self.first, status: self.status, effects: self.effects, wake_at: self.wake_at }
+        let orders = self.remote_orders();
+        Plan { orders, first: self.first, status: self.status, effects: self.effects, wake_at: self.wake_at }
     }
 
     fn advance(&mut self, opening: &Opening) {
@@ -140,6 +141,7 @@ impl<'a> Pass<'a> {
                     Some(earlier) => match earlier.stages.iter().find(|kept| kept.name == stage.name) {
                         Some(kept) if kept.phase.has_ended() => StageStatus {
                             results: kept.results.clone(),
+                            params: kept.params.clone(),
                             event: kept.event.clone(),
                             ..settled(kept.phase, KEPT, format!("Kept from FlowRun {}.", earlier.name))
                         },

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     api::{FlowAction, FlowRun, Graph, KeptStage, PASSED_OVER, Phase, RerunOf, RunOn, StageStatus, StoredEvent},
-    model::{ids, run::GivenContext, time::Time},
+    model::{ids, run::GivenContext, text, time::Time},
 };
 
 /// The rerun follows the Flow as it is now, so that it can neither repeat a mended mistake nor
@@ -87,9 +87,13 @@ pub fn open(snapshot: &Snapshot, action: &FlowAction, now: Time) -> Result<FlowR
             if is_kept(index) {
                 // What was passed over must still count as no obstacle.
                 let phase = if stage.reason == PASSED_OVER { Phase::Succeeded } else { stage.phase };
+                let kept = earlier.kept(&stage.name);
                 return Some(KeptStage {
                     name: stage.name.clone(),
                     phase,
+                    reason: kept.map_or(&stage.reason, |kept| &kept.reason).clone(),
+                    ran: kept.map_or(stage.has_run(), |kept| kept.ran),
+                    params: stage.params.clone(),
                     results: stage.results.clone(),
                     event: stage.event.clone(),
                 });
@@ -130,6 +134,7 @@ pub fn open(snapshot: &Snapshot, action: &FlowAction, now: Time) -> Result<FlowR
             .as_ref()
             .map_or(opening.start_time, |first| first.original_start_time),
         user: action.spec.user.clone(),
+        comment: text::message(&action.spec.comment),
         vcs: status.vcs.clone(),
         stages,
     });

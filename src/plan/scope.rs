@@ -84,12 +84,14 @@ pub fn flow_run_scope(
         scope.set("event", event);
     }
     let stages = stages.iter().map(|stage| {
+        let kept = flow_run.kept(&stage.name);
+        let reason = kept.map_or(&stage.reason, |kept| &kept.reason);
         let mut value = json!({
             "results": stage.results,
             "params": stage.params,
             "outcome": outcome_value(stage.phase),
-            "reason": if stage.phase.has_ended() { stage.reason.as_str() } else { "" },
-            "ran": stage.attempts.iter().any(|attempt| attempt.uid.is_some()),
+            "reason": if stage.phase.has_ended() { reason.as_str() } else { "" },
+            "ran": kept.map_or(stage.has_run(), |kept| kept.ran),
         });
         if let Some(event) = event(&stage.event) {
             value["event"] = event;
@@ -164,4 +166,22 @@ fn outcome_value(phase: Phase) -> Value {
 
 pub fn render_text(source: &str, scope: &Scope) -> Result<String, String> {
     Template::parse(source)?.render_text(scope).map_err(|error| error.to_string())
+}
+
+/// Fills in the templates of `fields`. A null field is left out, since no receiver takes one.
+pub fn fill(path: &str, fields: &Map<String, Value>, scope: &Scope) -> Result<Map<String, Value>, String> {
+    let filled =
+        fields.iter().map(|(key, value)| Ok((key.clone(), fill_value(&format!("{path}.{key}"), value, scope)?)));
+    filled.filter(|field| !matches!(field, Ok((_, Value::Null)))).collect()
+}
+
+fn fill_value(path: &str, value: &Value, scope: &Scope) -> Result<Value, String> {
+    match value {
+        Value::String(source) => Template::parse(source)
+            .and_then(|template| template.render(scope).map_err(|error| error.to_string()))
+            .map_err(|problem| format!("{path}: {problem}")),
+        Value::Array(items) => items.iter().map(|item| fill_value(path, item, scope)).collect(),
+        Value::Object(fields) => fill(path, fields, scope).map(Value::Object),
+        other => Ok(other.clone()),
+    }
 }

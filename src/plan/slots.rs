@@ -95,8 +95,9 @@ impl<'a> Pass<'a> {
     fn queue_stage(&mut self, index: usize) -> Turn {
         let stage = self.definition(index);
         let Some(concurrency) = &stage.concurrency else { return Turn::Mine };
+        // Another service's newer delivery must not supersede this one, so only a named group is shared.
         let default_group =
-            stage.environment.clone().unwrap_or_else(|| format!("{}/{}", self.flow_run.spec.flow, stage.name));
+            format!("{}/{}", self.flow_run.spec.flow, stage.environment.as_ref().unwrap_or(&stage.name));
         let joined =
             self.stage(index).concurrency.clone().map_or_else(|| self.join(index, concurrency, &default_group), Ok);
         let mut queueing = match joined {

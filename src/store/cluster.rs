@@ -32,6 +32,11 @@ impl Cluster {
         Self { client: self.client.clone(), fence }
     }
 
+    /// Whether this replica may still act as the leader.
+    pub fn may_act(&self) -> bool {
+        self.fence.as_ref().is_none_or(|fence| fence.time_left().is_some())
+    }
+
     pub async fn get(&self, kind: Kind, key: &Key) -> Result<Option<Raw>, StoreError> {
         match self.send(Method::GET, path(kind, key), None::<&()>).await {
             Err(StoreError::NotFound(_)) => Ok(None),

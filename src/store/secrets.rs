@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 
 use super::{Cluster, Key, Kind, StoreError};
-use crate::api::names::USABLE_LABEL;
+use crate::api::{SecretKey, names::USABLE_LABEL};
 
 const ENTRIES: usize = 512;
 /// How long a changed Secret can go unnoticed.
@@ -50,6 +50,18 @@ impl Secrets {
             readings.insert(key.clone(), (Instant::now(), reading.clone()));
         }
         reading
+    }
+
+    pub async fn value(&self, namespace: &str, secret: &SecretKey) -> Result<String, SecretError> {
+        let data = self.read(&Key::new(namespace, &secret.name)).await?;
+        let absent = || {
+            SecretError::Unusable(format!(
+                "Secret {namespace}/{} has no value under the key {:?}",
+                secret.name,
+                secret.key()
+            ))
+        };
+        data.get(secret.key()).filter(|value| !value.is_empty()).cloned().ok_or_else(absent)
     }
 
     async fn fetch(&self, key: &Key) -> Reading {

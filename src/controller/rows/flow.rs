@@ -17,13 +17,18 @@ pub struct FlowRow {
 
 impl FlowRow {
     /// `known` saves checking a spec again when only the status has changed.
-    pub fn reduce(object: &Raw, allowed: &AllowedUrls, known: Option<&Self>) -> Option<Self> {
+    pub fn reduce(object: &Raw, allowed: &AllowedUrls, subject_prefix: &str, known: Option<&Self>) -> Option<Self> {
         let key = object.key();
         let (mut flow, problems) = match object.decode::<Flow>() {
             Ok(flow) => {
                 let known = known.filter(|known| known.flow.spec == flow.spec && !flow.spec.stages.is_empty());
-                let problems =
-                    known.map_or_else(|| validate::validate(&flow, Some(allowed)), |known| known.problems.clone());
+                let problems = known.map_or_else(
+                    || {
+                        [validate::validate(&flow, Some(allowed)), validate::unheard_subjects(&flow, subject_prefix)]
+                            .concat()
+                    },
+                    |known| known.problems.clone(),
+                );
                 (flow, problems)
             }
             Err(_) => Self::unreadable(&key, object)?,

@@ -95,6 +95,15 @@ impl FlowRunRow {
             spec.events.iter().filter(|stored| stored.event.chain_id().is_none() && spec.rerun_of.is_none());
         let mut tags: Vec<Tag> = chainless.map(|stored| By::ChainlessEvent(&self.flow, &stored.key).tag()).collect();
         tags.extend(spec.runs.iter().map(|run| By::ObservedRun(&run.uid).tag()));
+        tags.extend(spec.pipelines.iter().map(|pipeline| By::ObservedRun(&pipeline.report.uid).tag()));
+        for (stage, status) in spec.definition.stages.iter().zip(flow_run.stages()) {
+            let is_starting =
+                status.attempts.last().is_some_and(|attempt| attempt.uid.is_none() && !attempt.has_ended());
+            tags.extend(stage.access().filter(|_| is_starting).map(|access| {
+                let project = access.vendor.normal_project(&access.project).to_lowercase();
+                By::Starting(&self.key.namespace, access.vendor.as_str(), &project).tag()
+            }));
+        }
         let is_held = flow_run.metadata.finalizers.iter().flatten().any(|name| name == names::FLOW_RUN_FINALIZER);
         if !is_held && status.is_some_and(|status| status.settled_time.is_some()) {
             self.state = State::Retired;

@@ -27,6 +27,8 @@ pub enum By<'a> {
     ChainlessEvent(&'a Key, &'a str),
     /// The FlowRun that observes the run with this UID.
     ObservedRun(&'a str),
+    /// FlowRuns that are starting a pipeline: the namespace, the vendor and the project.
+    Starting(&'a str, &'a str, &'a str),
     /// FlowRuns that hold or wait for a slot.
     Slot(&'a Key),
     /// Runs and slots of the FlowRun with this UID.

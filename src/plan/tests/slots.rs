@@ -22,8 +22,10 @@ fn view(last_claim: Option<(i64, bool)>, waiting: &[(i64, Policy)]) -> SlotView 
 }
 
 fn deploy(policy: Policy, view: SlotView) -> World {
-    let mut world =
-        World::new([opens("build"), runs("deploy", json!({"environment": "prod", "concurrency": {"policy": policy}}))]);
+    let mut world = World::new([
+        opens("build"),
+        runs("deploy", json!({"environment": "prod", "concurrency": {"group": "prod", "policy": policy}})),
+    ]);
     world.snapshot.slots.insert(slot_name("prod", true), view);
     world.succeed("build", json!({}));
     world

@@ -86,6 +86,8 @@ impl Walk<'_> {
                 Place::Expression(Moment::BeforeRun)
             }
             ["concurrency", "group"]
+            | ["run", "gitlab", "ref" | "variables" | "inputs", ..]
+            | ["run", "circleci", "branch" | "tag" | "parameters", ..]
             | ["run", "pipelineRun", "spec", "params", "value", ..]
             | ["run", "pipelineRun", "metadata", _, _] => Place::Template(Moment::BeforeRun),
             ["emit", "subjectId" | "content" | "customData", ..] => Place::Template(Moment::AfterRun),

@@ -1,6 +1,7 @@
 //! Checks a Flow. `flowtrace validate` and the operator share these texts.
 
 mod expressions;
+mod remote;
 mod stages;
 mod urls;
 
@@ -55,6 +56,9 @@ pub fn validate(flow: &Flow, allowed: Option<&AllowedUrls>) -> Vec<String> {
     } else {
         let graph = Graph::of(spec);
         stages::check(spec, &graph, &mut findings);
+        for (index, stage) in spec.stages.iter().enumerate() {
+            remote::check(stage, &format!("spec.stages[{index}]"), allowed, &mut findings);
+        }
         expressions::check(spec, &graph, &mut findings);
         check_settings(spec, &mut findings);
         urls::check(spec, allowed, &mut findings);
@@ -117,6 +121,16 @@ fn without_nulls(value: Value) -> Value {
     }
 }
 
+const NAME_A_SECRET: &str = "name a Secret of the Flow's own namespace.";
+
+fn is_secret_name(name: &str) -> bool {
+    name.split('.').all(is_label)
+}
+
+fn is_one(choices: &[bool]) -> bool {
+    choices.iter().filter(|is_set| **is_set).count() == 1
+}
+
 fn is_label(name: &str) -> bool {
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=63).contains(&name.len()) && name.bytes().all(is_allowed) && !name.starts_with('-') && !name.ends_with('-')
@@ -138,9 +152,8 @@ fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
             rule.nats_subject.is_some(),
             rule.anonymous,
         ];
-        let is_one = forms.iter().filter(|is_set| **is_set).count() == 1;
         findings.unless(
-            is_one,
+            is_one(&forms),
             &field,
             "set exactly one of serviceAccount, flow, bearerSecret, natsSubject and anonymous.",
         );
@@ -166,11 +179,7 @@ fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
             Some((format!("tracing.exporters[{index}].headersSecret"), &exporter.headers_secret.as_ref()?.name))
         }));
     for (field, name) in secrets {
-        findings.unless(
-            name.split('.').all(is_label),
-            format!("spec.{field}.name"),
-            "name a Secret of the Flow's own namespace.",
-        );
+        findings.unless(is_secret_name(name), format!("spec.{field}.name"), NAME_A_SECRET);
     }
     let tracing = &flow.tracing;
     let is_ratio = tracing.sampling.as_ref().is_none_or(|sampling| (0.0..=1.0).contains(&sampling.ratio));
@@ -189,4 +198,18 @@ fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
         let fits = name.as_ref().is_none_or(|name| (1..=limits::SPAN_ATTRIBUTE_BYTES).contains(&name.trim().len()));
         findings.unless(fits, format!("spec.tracing.{field}"), "give from 1 to 256 characters, or leave it out.");
     }
+}
+
+/// The `natsSubject`s that lie under another namespace's part of the operator's `prefix`.
+pub fn unheard_subjects(flow: &Flow, prefix: &str) -> Vec<String> {
+    let (namespace, name) = (flow.metadata.namespace.as_deref(), flow.metadata.name.as_deref().unwrap_or_default());
+    let own = namespace.unwrap_or_default();
+    let is_foreign = |subject: &String| {
+        super::senders::namespace_of_subject(subject, prefix).is_some_and(|owner| ![own, "*", ">"].contains(&owner))
+    };
+    (flow.spec.senders.iter().enumerate())
+        .filter(|(_, rule)| rule.nats_subject.as_ref().is_some_and(is_foreign))
+        .map(|(index, _)| format!("spec.senders[{index}].natsSubject: below {prefix}, a Flow hears only its own namespace. Publish under {prefix}.{own}."))
+        .map(|finding| describe(namespace, name, &finding))
+        .collect()
 }

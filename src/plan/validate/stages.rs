@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Findings, is_label};
+use super::{Findings, is_label, is_one};
 use crate::{
     api::{Approval, Emit, FlowSpec, Graph, Operator, PipelineRunTemplate, RunOn, Stage, Trigger, names},
     model::{
@@ -25,10 +25,15 @@ pub(super) fn check(flow: &FlowSpec, graph: &Graph, findings: &mut Findings) {
             check_trigger(trigger, &format!("{at}.trigger"), findings);
         }
         check_gates(flow, stage, &at, findings);
-        match stage.run.as_ref().map(|run| &run.pipeline_run) {
-            Some(Some(template)) => check_run(template, &format!("{at}.run.pipelineRun"), findings),
-            Some(None) => findings
-                .add(format!("{at}.run"), "it is empty. Give it a pipelineRun, or remove it to make the stage a gate."),
+        if let Some(template) = stage.pipeline_run() {
+            check_run(template, &format!("{at}.run.pipelineRun"), findings);
+        }
+        match &stage.run {
+            Some(run) => findings.unless(
+                is_one(&[run.pipeline_run.is_some(), run.gitlab.is_some(), run.circleci.is_some()]),
+                format!("{at}.run"),
+                "set exactly one of pipelineRun, gitlab and circleci, or remove it to make the stage a gate.",
+            ),
             None => findings.unless(
                 stage.retries == 0 || stage.is_observed(),
                 format!("{at}.retries"),
@@ -98,9 +103,14 @@ fn check_place(flow: &FlowSpec, graph: &Graph, index: usize, at: &str, findings:
 
 fn check_trigger(trigger: &Trigger, at: &str, findings: &mut Findings) {
     findings.unless(
-        trigger.pipeline_run.is_some() != trigger.event.is_some(),
+        is_one(&[
+            trigger.pipeline_run.is_some(),
+            trigger.event.is_some(),
+            trigger.gitlab.is_some(),
+            trigger.circleci.is_some(),
+        ]),
         at,
-        "set exactly one of pipelineRun and event.",
+        "set exactly one of pipelineRun, event, gitlab and circleci.",
     );
     if let Some(Err(problem)) = trigger.event.as_ref().map(|event| catalog::check_trigger_type(&event.event_type)) {
         findings.add(format!("{at}.event.type"), problem);

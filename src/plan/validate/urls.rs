@@ -51,9 +51,13 @@ pub(super) fn check(flow: &FlowSpec, allowed: Option<&AllowedUrls>, findings: &m
             format!("there are more than the limit of {}. Remove some.", limits::DESTINATIONS),
         );
         for (index, url) in urls.into_iter().enumerate() {
-            if let Err(problem) = allowed.map_or_else(|| parse(url).map(drop), |allowed| allowed.check(url)) {
+            if let Err(problem) = check_one(url, allowed) {
                 findings.add(format!("{list}[{index}].{field}"), problem);
             }
         }
     }
+}
+
+pub(super) fn check_one(url: &str, allowed: Option<&AllowedUrls>) -> Result<(), String> {
+    allowed.map_or_else(|| parse(url).map(drop), |allowed| allowed.check(url))
 }

@@ -54,6 +54,8 @@ pub fn reduce(run: &PipelineRun, family: &Family, settings: &Settings) -> Run {
             reason: text::clip(&condition.reason, 128),
             message: text::message(&condition.message),
         }),
+        end_learned: None,
+        own_trace: None,
         results: values(&status.results),
         cancel_requested: run.is_cancelled(),
         deleted: api::deleted(metadata),

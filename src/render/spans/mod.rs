@@ -139,9 +139,13 @@ impl<'a> Scope<'a> {
         Outcome { result: status.phase.result(), reason: &status.reason, message: &status.message }
             .set(&mut span, keys::RESULT);
         set_vcs(&mut span, &status.vcs);
+        span.links.extend(spec.opening.as_ref().and_then(|opening| TraceParent::parse(opening.retry_of.as_ref()?)));
         if let Some(earlier) = &spec.rerun_of {
             span.set("platform.rerun.of", &earlier.name);
             span.set("platform.rerun.user", &earlier.user);
+            if !earlier.comment.is_empty() {
+                span.set("platform.rerun.comment", &earlier.comment);
+            }
             span.links.extend(TraceParent::parse(&earlier.traceparent));
         }
         Some(span)

@@ -92,6 +92,7 @@ fn set_run(span: &mut Span, attempt: &Attempt) {
     set_some(span, "cicd.pipeline.run.id", attempt.uid.as_deref());
     set_some(span, "cicd.pipeline.run.url.full", attempt.timeline.url.as_deref());
     set_some(span, "platform.run.name", Some(&attempt.pipeline_run));
+    span.links.extend(attempt.own_traceparent.as_deref().and_then(TraceParent::parse));
     let work = attempt.timeline.tasks.iter().filter_map(|task| task.outcome());
     let exit_code = work.filter(|work| work.has_failed() && !work.failure_ignored).find_map(|work| work.exit_code);
     if let Some(code) = exit_code {

@@ -1,0 +1,148 @@
+//! Takes what is known of a pipeline to the flow run that it is a stage of, or opens one.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{
+    api::{self, FlowRun},
+    controller::{
+        Controller,
+        offer::TRIES,
+        rows::{By, FlowRow, FlowRunRow},
+    },
+    model::remote::Report,
+    plan::{
+        admit::{Admission, Arrival, Retried},
+        matching::{Miss, OTHER_TYPE},
+        remote,
+    },
+    store::{self, Cluster, Key, Kind, StoreError},
+};
+
+/// How long a pipeline that we may have started ourselves waits for that to be known. GitLab gives a webhook 10 s.
+const START_LAG: Duration = Duration::from_secs(5);
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Fate {
+    /// Stored, or known already.
+    Taken,
+    /// No Flow wants it as it is now.
+    Passed,
+    Busy(String),
+}
+
+impl Controller {
+    /// `flows` are those that trust where the report comes from.
+    pub(super) async fn take_report(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+        flows: &[Arc<FlowRow>],
+        report: &Report,
+    ) -> Result<Fate, StoreError> {
+        if self.holder_of(namespace, &report.uid).is_none() && !self.is_somebody_elses(namespace, report).await {
+            return Ok(Fate::Passed);
+        }
+        let Some(holder) = self.holder_of(namespace, &report.uid) else {
+            return self.offer_report(cluster, flows, report, None).await;
+        };
+        let Some(flow) = flows.iter().find(|flow| flow.key == holder.flow) else { return Ok(Fate::Taken) };
+        let Some(flow_run) = self.load(&holder).await? else { return Ok(Fate::Taken) };
+        // One that we started is followed through the API.
+        let Some(observed) = flow_run.spec.runs.iter().find(|run| run.uid == report.uid) else {
+            return Ok(Fate::Taken);
+        };
+        if !remote::is_frozen(&flow_run, &observed.stage, 1) {
+            self.store_report(cluster, &holder.key, &holder.uid, (&observed.stage, 1), report).await?;
+            return Ok(Fate::Taken);
+        }
+        match Retried::of(&flow_run, &observed.stage, report) {
+            Some(retried) => self.offer_report(cluster, std::slice::from_ref(flow), report, Some(&retried)).await,
+            None => Ok(Fate::Taken),
+        }
+    }
+
+    /// The newest flow run that a run or pipeline is a stage of. Each retry after its end has another.
+    pub(in crate::controller) fn holder_of(&self, namespace: &str, uid: &str) -> Option<Arc<FlowRunRow>> {
+        let rows = self
+            .flow_runs
+            .tagged(By::ObservedRun(uid).tag())
+            .into_iter()
+            .filter(|row| *row.key.namespace == *namespace);
+        rows.max_by_key(|row| row.seniority.as_ref().map(|seniority| seniority.opened_time))
+    }
+
+    /// A pipeline that we start must not open a flow run, though its webhook can come before our own record.
+    async fn is_somebody_elses(&self, namespace: &str, report: &Report) -> bool {
+        let starting = By::Starting(namespace, report.vendor.as_str(), &report.project.to_lowercase()).tag();
+        let settled = async {
+            while report.is_api_triggered && self.flow_runs.count(starting) > 0 {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        report.marker.is_none() && tokio::time::timeout(START_LAG, settled).await.is_ok()
+    }
+
+    async fn load(&self, row: &FlowRunRow) -> Result<Option<FlowRun>, StoreError> {
+        match row.unpack() {
+            Some(flow_run) => Ok(Some(flow_run)),
+            None => Ok(self.refresh_flow_run(&row.key).await?.and_then(|object| object.decode().ok())),
+        }
+    }
+
+    /// A pipeline has one owning Flow: the oldest that takes it.
+    async fn offer_report(
+        &self,
+        cluster: &Cluster,
+        flows: &[Arc<FlowRow>],
+        report: &Report,
+        retried: Option<&Retried>,
+    ) -> Result<Fate, StoreError> {
+        let mut flows = flows.to_vec();
+        flows.sort_by_key(|flow| api::created(&flow.flow.metadata));
+        for flow in flows.iter().filter(|_| report.may_open() && !report.is_child) {
+            let run = report.to_run(&flow.key.namespace, false);
+            match self.offer(cluster, flow, Arrival::Pipeline { run: &run, report, retried }).await? {
+                Admission::Store(_) | Admission::Duplicate => return Ok(Fate::Taken),
+                Admission::Busy(message) => return Ok(Fate::Busy(message)),
+                Admission::Ignored(miss) if miss.reason != OTHER_TYPE => {
+                    self.ignored.note_pipeline(&flow.key, report, miss)
+                }
+                Admission::Full(message) => {
+                    self.ignored.note_pipeline(&flow.key, report, Miss::new("TooManyEvents", message))
+                }
+                Admission::Ignored(_) => {}
+            }
+        }
+        Ok(Fate::Passed)
+    }
+
+    /// Returns false if the FlowRun is gone.
+    pub(super) async fn store_report(
+        &self,
+        cluster: &Cluster,
+        key: &Key,
+        uid: &str,
+        (stage, attempt): (&str, u32),
+        report: &Report,
+    ) -> Result<bool, StoreError> {
+        let _turn = self.lock(key).await;
+        let mut conflict = String::new();
+        for _ in 0..TRIES {
+            let row = self.flow_runs.get(key).filter(|row| *row.uid == *uid);
+            let Some(mut flow_run) = row.and_then(|row| row.unpack()) else { return Ok(false) };
+            if !remote::store(&mut flow_run, stage, attempt, report, store::now()) {
+                return Ok(true);
+            }
+            match cluster.replace(Kind::FLOW_RUN, key, &flow_run).await {
+                Ok(object) => {
+                    self.learn_flow_run(&object);
+                    return Ok(true);
+                }
+                Err(StoreError::Conflict(cause) | StoreError::NotFound(cause)) => conflict = cause,
+                Err(error) => return Err(error),
+            }
+            self.refresh_flow_run(key).await?;
+        }
+        Err(StoreError::Conflict(conflict))
+    }
+}
