@@ -113,6 +113,10 @@ spec:
                     description: The caller's span, under which the root stands.
                     nullable: true
                     type: string
+                  retryOf:
+                    description: The root span of the flow run whose pipeline was retried to open this one.
+                    nullable: true
+                    type: string
                   stage:
                     description: The stage at which the flow run entered.
                     type: string
@@ -133,10 +137,41 @@ spec:
                 - time
                 - traceparent
                 type: object
+              pipelines:
+                description: What is known of its GitLab and CircleCI pipelines.
+                items:
+                  properties:
+                    attempt:
+                      description: Which attempt of it.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    endLearnedTime:
+                      description: When the operator learned that it has ended.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    report:
+                      description: What its webhooks and its API have told. It holds no variable.
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-preserve-unknown-fields: true
+                    stage:
+                      description: The stage that the pipeline is.
+                      type: string
+                  required:
+                  - attempt
+                  - report
+                  - stage
+                  type: object
+                type: array
               rerunOf:
                 description: The flow run that this one repeats.
                 nullable: true
                 properties:
+                  comment:
+                    description: Why.
+                    type: string
                   name:
                     description: The earlier FlowRun's name.
                     type: string
@@ -155,6 +190,11 @@ spec:
                         name:
                           description: The stage's name.
                           type: string
+                        params:
+                          description: The params that its templates gave.
+                          type: object
+                          x-kubernetes-map-type: atomic
+                          x-kubernetes-preserve-unknown-fields: true
                         phase:
                           description: How it ended.
                           enum:
@@ -167,6 +207,12 @@ spec:
                           - TimedOut
                           - Superseded
                           - Skipped
+                          type: string
+                        ran:
+                          description: Whether it had a run.
+                          type: boolean
+                        reason:
+                          description: Why it ended so.
                           type: string
                         results:
                           description: Its results.
@@ -499,6 +545,10 @@ spec:
                             format: uint32
                             minimum: 0.0
                             type: integer
+                          ownTraceparent:
+                            description: The trace of the spans that its jobs send, if they cannot know the flow's.
+                            nullable: true
+                            type: string
                           pipeline:
                             description: The pipeline's name.
                             type: string
@@ -531,6 +581,10 @@ spec:
                             x-kubernetes-preserve-unknown-fields: true
                           uid:
                             description: The run's UID, once the run has been seen.
+                            nullable: true
+                            type: string
+                          vendor:
+                            description: Set if the run is a GitLab or CircleCI pipeline.
                             nullable: true
                             type: string
                         required:

@@ -220,8 +220,8 @@ spec:
                       type: object
                     concurrency:
                       description: >-
-                        Lets one stage of a group run at a time. The group defaults to the stage's
-                        environment.
+                        Lets one stage of a group run at a time. The group defaults to
+                        `<Flow>/<environment>`, or `<Flow>/<stage>`.
                       nullable: true
                       properties:
                         group:
@@ -308,9 +308,112 @@ spec:
                       minimum: 0.0
                       type: integer
                     run:
-                      description: What the stage starts. Without it, the stage is a gate.
+                      description: "What the stage starts: one of pipelineRun, gitlab and circleci. Without it, the stage is a gate."
                       nullable: true
                       properties:
+                        circleci:
+                          description: A CircleCI pipeline.
+                          nullable: true
+                          properties:
+                            branch:
+                              description: The branch to run. May be a template. Set at most one of branch and tag.
+                              nullable: true
+                              type: string
+                            definitionId:
+                              description: >-
+                                The pipeline definition, from the project's settings. GitHub App projects need
+                                it; CircleCI Server has none.
+                              nullable: true
+                              type: string
+                            parameters:
+                              description: "Pipeline parameters, which the config must declare: strings, booleans or integers. Strings may be templates."
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-preserve-unknown-fields: true
+                            passContext:
+                              description: >-
+                                Passes the string parameters flowtrace_traceparent, flowtrace_chain_id,
+                                flowtrace_start_time and flowtrace_marker, which the config must declare.
+                              type: boolean
+                            project:
+                              description: The project's slug, such as gh/myorg/myapp.
+                              type: string
+                            tag:
+                              description: The tag to run. May be a template.
+                              nullable: true
+                              type: string
+                            tokenSecret:
+                              description: A personal API token. CircleCI's API takes no project token.
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: >-
+                                The base URL of a CircleCI Server, which the operator's --allow-url must cover.
+                                Default https://circleci.com.
+                              nullable: true
+                              type: string
+                          required:
+                          - project
+                          - tokenSecret
+                          type: object
+                        gitlab:
+                          description: A GitLab pipeline.
+                          nullable: true
+                          properties:
+                            inputs:
+                              description: Values for the pipeline's spec:inputs. Strings may be templates.
+                              type: object
+                              x-kubernetes-map-type: atomic
+                              x-kubernetes-preserve-unknown-fields: true
+                            passContext:
+                              description: >-
+                                Passes the trace context and chain id as FLOWTRACE_* variables. The project
+                                must allow pipeline variables.
+                              type: boolean
+                            project:
+                              description: The project's path, such as myorg/myapp.
+                              type: string
+                            ref:
+                              description: The branch or tag to run. May be a template.
+                              type: string
+                            tokenSecret:
+                              description: An access token with the scope api, whose user may run pipelines for `ref`.
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: >-
+                                The base URL of a self-hosted server, which the operator's --allow-url must
+                                cover. Default https://gitlab.com.
+                              nullable: true
+                              type: string
+                            variables:
+                              additionalProperties:
+                                type: string
+                              description: "Pipeline variables. A value may be a template, and reaches the job as text: GitLab expands no `$` in it."
+                              type: object
+                          required:
+                          - project
+                          - ref
+                          - tokenSecret
+                          type: object
                         pipelineRun:
                           description: A Tekton PipelineRun, created in the Flow's namespace.
                           nullable: true
@@ -353,9 +456,63 @@ spec:
                       pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                       type: string
                     trigger:
-                      description: What the stage waits for. Set one of pipelineRun and event.
+                      description: What the stage waits for. Set one of pipelineRun, event, gitlab and circleci.
                       nullable: true
                       properties:
+                        circleci:
+                          description: A CircleCI pipeline that somebody else starts, seen by webhook.
+                          nullable: true
+                          properties:
+                            filter:
+                              description: CEL over `run` and `vcs`. The pipeline matches only if it is true.
+                              nullable: true
+                              type: string
+                            project:
+                              description: "GitLab: the project's path, such as myorg/myapp. CircleCI: its slug, such as gh/myorg/myapp."
+                              type: string
+                            tokenSecret:
+                              description: >-
+                                An API token, to read what webhooks leave out and to cover lost ones. For
+                                GitLab, the scope read_api is enough.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: >-
+                                The base URL of a self-hosted server, which the operator's --allow-url must
+                                cover.
+                              nullable: true
+                              type: string
+                            webhookSecret:
+                              description: The webhook's secret. For GitLab, its secret token or its signing token.
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            workflow:
+                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, or without a token the first to end."
+                              nullable: true
+                              type: string
+                          required:
+                          - project
+                          - webhookSecret
+                          type: object
                         correlate:
                           description: >-
                             Joins what carries no chain to the newest open flow run where the two
@@ -393,6 +550,60 @@ spec:
                               type: string
                           required:
                           - type
+                          type: object
+                        gitlab:
+                          description: A GitLab pipeline that somebody else starts, seen by webhook.
+                          nullable: true
+                          properties:
+                            filter:
+                              description: CEL over `run` and `vcs`. The pipeline matches only if it is true.
+                              nullable: true
+                              type: string
+                            project:
+                              description: "GitLab: the project's path, such as myorg/myapp. CircleCI: its slug, such as gh/myorg/myapp."
+                              type: string
+                            tokenSecret:
+                              description: >-
+                                An API token, to read what webhooks leave out and to cover lost ones. For
+                                GitLab, the scope read_api is enough.
+                              nullable: true
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            url:
+                              description: >-
+                                The base URL of a self-hosted server, which the operator's --allow-url must
+                                cover.
+                              nullable: true
+                              type: string
+                            webhookSecret:
+                              description: The webhook's secret. For GitLab, its secret token or its signing token.
+                              properties:
+                                key:
+                                  description: The key that holds the value. Default `token`.
+                                  nullable: true
+                                  type: string
+                                name:
+                                  description: A Secret of the Flow's namespace with the label flowtrace.dev/usable=true.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            workflow:
+                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, or without a token the first to end."
+                              nullable: true
+                              type: string
+                          required:
+                          - project
+                          - webhookSecret
                           type: object
                         pipelineRun:
                           description: A PipelineRun that somebody else creates. The first that matches is the stage.
