@@ -230,7 +230,8 @@ impl Follower {
     async fn follow(&mut self, id: &str) {
         let (project, mut backoff) = (self.access.project.clone(), FIRST_POLL);
         loop {
-            let is_cancelling = matches!(*self.task.borrow_and_update(), Task::Cancel { .. });
+            let task = self.task.borrow_and_update().clone();
+            let is_cancelling = matches!(task, Task::Cancel { .. });
             if self.is_dismissed() {
                 if is_cancelling {
                     self.last_effort(id).await;
@@ -243,7 +244,11 @@ impl Follower {
                 } else {
                     Ok(())
                 };
-                Ok((client.read(&project, id).await?, cancelled.err()))
+                let report = match task {
+                    Task::Follow { is_urgent: true, .. } => client.read_all(&project, id).await?,
+                    _ => client.read(&project, id).await?,
+                };
+                Ok((report, cancelled.err()))
             });
             let error = match read.await {
                 Ok((report, uncancelled)) => {
