@@ -9,7 +9,7 @@ use testkit::*;
 
 use super::support::*;
 
-const IN_PROD: &str = "stages: [{name: deploy, environment: prod, concurrency: {}, run: deploy}]";
+const IN_PROD: &str = "stages: [{name: deploy, environment: prod, concurrency: {group: prod}, run: deploy}]";
 
 /// Follows the API server's own order of writes until `last` has been deployed. Gives the versions in the order in
 /// which their runs were created, and fails if one is created while another is going.
