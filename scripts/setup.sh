@@ -51,6 +51,10 @@ need_shellcheck() {
   at_least 0.10 shellcheck --version || install_tools shellcheck=0.11
 }
 
+need_node() {
+  { at_least 20.9 node --version && command -v npm >/dev/null; } || install_tools nodejs=22
+}
+
 # Installs the Debian packages that some tests need. If it may not, it prints the line to run and returns 1.
 need_debian_packages() {
   local missing=() as_root=(env DEBIAN_FRONTEND=noninteractive)

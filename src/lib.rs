@@ -15,5 +15,6 @@ mod plan;
 mod providers;
 mod render;
 mod store;
+mod web;
 
 pub use cli::main;

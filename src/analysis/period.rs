@@ -22,6 +22,10 @@ impl Period {
         self.end.since(self.start)
     }
 
+    pub fn seconds(self) -> f64 {
+        self.duration().0.as_secs_f64()
+    }
+
     pub fn covering(self, other: Self) -> Self {
         Self { start: self.start.min(other.start), end: self.end.max(other.end) }
     }

@@ -12,8 +12,8 @@ use super::{
         live::{Cluster, answer},
         print,
     },
-    waterfall::neutralise,
 };
+use crate::model::text::neutralise;
 use crate::{
     api::{ActionKind, FlowAction, FlowActionSpec, FlowActionStatus, FlowRun, Verdict, names},
     model::time::Duration,

@@ -15,14 +15,23 @@ use serde_json::Value;
 use super::input;
 use crate::model::event::Body;
 
+pub const EXAMPLES: &str = "\
+Examples:
+  flowtrace event check event.json
+  flowtrace event send --type dev.cdevents.artifact.published --subject-id pkg:oci/myapp";
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Print an event as flowtrace understands it, and on standard error how it departs from the specification
+    #[command(after_help = "Example:\n  flowtrace event check event.json")]
     Check {
         /// A CDEvent, a CloudEvent that holds one, or a batch, in JSON; - for standard input
         file: PathBuf,
     },
     /// Send an event, with the chain and trace context of the step that runs this
+    #[command(
+        after_help = "Example:\n  flowtrace event send --type dev.cdevents.artifact.published --subject-id pkg:oci/myapp"
+    )]
     Send(Box<send::Args>),
 }
 

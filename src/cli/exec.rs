@@ -32,6 +32,7 @@ const EXPORT_DEADLINE: Duration = Duration::from_millis(1800);
 const DEFAULT_SERVICE: &str = "platform-cicd";
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  flowtrace exec --name unit-tests -- cargo test")]
 pub struct ExecArgs {
     /// The span's name.
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -42,6 +43,7 @@ pub struct ExecArgs {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  flowtrace copy-self /tools")]
 pub struct CopySelfArgs {
     /// The file to write, or a folder to write `flowtrace` into.
     path: PathBuf,

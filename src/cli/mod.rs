@@ -2,10 +2,14 @@
 
 mod act;
 mod cluster;
+mod completion;
 mod event;
 mod exec;
 mod input;
+mod plugin;
+mod report;
 mod trace;
+mod ui;
 mod validate;
 mod waterfall;
 
@@ -13,9 +17,17 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+const EXAMPLES: &str = "\
+Examples:
+  flowtrace trace myapp -n shop     the newest flow run as a waterfall
+  flowtrace report myapp            where its time goes
+  flowtrace ui                      both in a browser
+
+Linked as kubectl-flowtrace on your PATH, it also runs as `kubectl flowtrace`.";
+
 /// Joins the pipelines of a delivery into one flow and one OpenTelemetry trace.
 #[derive(Parser)]
-#[command(name = "flowtrace", version)]
+#[command(name = "flowtrace", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,26 +37,32 @@ struct Cli {
 enum Command {
     /// Run the operator
     Operator(Box<crate::operator::Args>),
-    /// Show a flow run, or saved Tekton runs, as a waterfall or as OTLP/JSON
+    /// Show a flow run, or saved Tekton runs, as a waterfall, a page or OTLP/JSON
     Trace(trace::TraceArgs),
+    /// Show where a Flow's time goes, what has slowed and what to fix first
+    Report(report::Args),
+    /// Serve read-only pages of flows, flow runs and reports on loopback
+    Ui(ui::Args),
     /// Check Flows, with no cluster
     Validate(validate::Args),
     #[command(flatten)]
     Act(act::Command),
     /// Check or send a CDEvent
-    #[command(subcommand)]
+    #[command(subcommand, after_help = event::EXAMPLES)]
     Event(event::Command),
     /// Run a command inside a step, with a span around it
     Exec(exec::ExecArgs),
     /// Copy this binary to a path, so that later steps can run it
     CopySelf(exec::CopySelfArgs),
+    /// Print a completion script for a shell
+    Completion(completion::Args),
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     // Fails only if a provider is installed already, which is as good.
     let _ = crate::export::tls::provider().install_default();
-    match run(Cli::parse().command) {
+    match run(plugin::parse::<Cli>().command) {
         Ok(code) => code,
         Err(error) => {
             eprintln!("flowtrace: {error:#}");
@@ -57,6 +75,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Operator(args) => crate::operator::run(*args).map(|()| ExitCode::SUCCESS),
         Command::Trace(args) => trace::run(args),
+        Command::Report(args) => report::run(&args).map(|()| ExitCode::SUCCESS),
+        Command::Ui(args) => ui::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Completion(args) => completion::run(&args).map(|()| ExitCode::SUCCESS),
         Command::Validate(args) => validate::run(args),
         Command::Act(command) => act::run(command),
         Command::Event(command) => event::run(command),

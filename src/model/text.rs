@@ -23,6 +23,29 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", clip(text, 160))
 }
 
+/// Replaces what could move the cursor, change colours or reorder a line.
+pub fn neutralise(text: &str) -> String {
+    let safe = |c: char| match c {
+        '\t' | '\n' | '\u{2028}' | '\u{2029}' => ' ',
+        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        _ if c.is_control() => '\u{fffd}',
+        _ => c,
+    };
+    text.chars().map(safe).collect()
+}
+
+/// Up to three of `names` that `query` may be a slip for, nearest first.
+pub fn near<'a>(names: impl Iterator<Item = &'a str>, query: &str) -> Vec<&'a str> {
+    let query = clip(query, 256);
+    let nearness =
+        |name: &str| if name.starts_with(&query) { 1.0 } else { strsim::normalized_damerau_levenshtein(name, &query) };
+    let mut near: Vec<(f64, &str)> =
+        names.map(|name| (nearness(name), name)).filter(|(score, _)| *score >= 0.6).collect();
+    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
+    near.dedup();
+    near.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
 /// The size of `value` in etcd. The API server writes `<`, `>` and `&` as six bytes each.
 pub fn stored_size(value: &impl Serialize) -> usize {
     struct Counter(usize);

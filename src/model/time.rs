@@ -99,6 +99,19 @@ impl Duration {
     pub const fn hours(hours: u64) -> Self {
         Self::seconds(hours * 3600)
     }
+
+    /// In its two largest units.
+    pub fn short(self) -> String {
+        let (millis, seconds) = (self.0.as_millis(), self.0.as_secs_f64().round() as u64);
+        match seconds {
+            _ if millis == 0 => "0s".to_owned(),
+            _ if millis < 1_000 => format!("{millis}ms"),
+            ..60 => format!("{seconds}s"),
+            60..3_600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+            3_600..172_800 => format!("{}h{:02}m", seconds / 3_600, seconds / 60 % 60),
+            _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3_600 % 24),
+        }
+    }
 }
 
 impl FromStr for Duration {

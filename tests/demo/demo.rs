@@ -3,6 +3,7 @@
 mod myapp;
 mod release;
 mod setup;
+mod ui;
 
 use clap::{Parser, ValueEnum};
 
@@ -17,6 +18,9 @@ struct Options {
     /// Leave everything up to explore, until Ctrl-C
     #[arg(long)]
     keep: bool,
+    /// Watch it in a browser with `flowtrace ui`. Implies --keep
+    #[arg(long)]
+    ui: bool,
     /// Replay Tekton's runs this many times as fast as they were recorded
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     speed: u16,
@@ -43,12 +47,16 @@ async fn main() {
 
 async fn run(options: Options) {
     let demo = Demo::start(options.speed).await;
+    let ui = if options.ui { Some(ui::Ui::open(&demo).await) } else { None };
     match options.scenario {
         Scenario::Myapp => myapp::run(&demo).await,
         Scenario::Release => release::run(&demo).await,
     }
-    if options.keep {
+    if options.keep || options.ui {
         demo.explain_how_to_explore();
+        if let Some(ui) = &ui {
+            println!("Pages:   {}", ui.url);
+        }
         std::future::pending().await
     }
 }

@@ -12,6 +12,8 @@ mod lifecycle;
 mod metrics;
 mod recordings;
 mod release;
+mod report;
 mod steps;
 mod trace_cli;
 mod tracing;
+mod ui;

@@ -22,17 +22,20 @@ use crate::{
     providers::tekton::{self, Family, PipelineRun},
 };
 
-const PAGE: u32 = 250;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub const PAGE: u32 = 250;
+pub const NO_ANSWER: &str = "the cluster did not answer within a minute. Check it with `kubectl cluster-info`";
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A group, a version and a kind.
-type Kind = (&'static str, &'static str, &'static str);
+pub type Kind = (&'static str, &'static str, &'static str);
 
-const FLOW_RUNS: Kind = ("flowtrace.dev", "v1alpha1", "FlowRun");
+pub const FLOWS: Kind = ("flowtrace.dev", "v1alpha1", "Flow");
+pub const FLOW_RUNS: Kind = ("flowtrace.dev", "v1alpha1", "FlowRun");
 const PIPELINE_RUNS: Kind = ("tekton.dev", "v1", "PipelineRun");
 const TASK_RUNS: Kind = ("tekton.dev", "v1", "TaskRun");
 const CUSTOM_RUNS: Kind = ("tekton.dev", "v1beta1", "CustomRun");
 
+#[derive(Clone)]
 pub struct Cluster {
     pub client: Client,
     pub namespace: String,
@@ -41,9 +44,7 @@ pub struct Cluster {
 impl Cluster {
     pub async fn find(&self, query: &str) -> anyhow::Result<Snapshot> {
         let query = lookup::normalise(query);
-        if could_be_a_name(&query)
-            && let Some(snapshot) = self.snapshot(&query).await?
-        {
+        if let Some(snapshot) = self.snapshot(&query).await? {
             return Ok(snapshot);
         }
         let name = self.search(&query).await?;
@@ -53,9 +54,7 @@ impl Cluster {
     /// For acting on a flow run, where a guess could approve another commit than the one that was meant.
     pub async fn find_by_name(&self, query: &str) -> anyhow::Result<FlowRun> {
         let query = lookup::normalise(query);
-        if could_be_a_name(&query)
-            && let Some(object) = self.get(FLOW_RUNS, &query).await?
-        {
+        if let Some(object) = self.get(FLOW_RUNS, &query).await? {
             return decode_flow_run(&object);
         }
         let meant = self.search(&query).await?;
@@ -107,22 +106,26 @@ impl Cluster {
         Ok(Some((run, family)))
     }
 
-    fn api(&self, (group, version, kind): Kind) -> (Api<DynamicObject>, String) {
+    /// Also the name that messages call the resource by.
+    pub fn api(&self, (group, version, kind): Kind) -> (Api<DynamicObject>, String) {
         let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
         (Api::namespaced_with(self.client.clone(), &self.namespace, &resource), format!("{}.{group}", resource.plural))
     }
 
     async fn get(&self, kind: Kind, name: &str) -> anyhow::Result<Option<Value>> {
+        if !could_be_a_name(name) {
+            return Ok(None);
+        }
         let (api, resource) = self.api(kind);
         Ok(answer(api.get_opt(name), &resource).await?.map(serde_json::to_value).transpose()?)
     }
 
     /// Reads page by page, and keeps only what `keep` makes of each object.
-    async fn list<T>(
+    pub async fn list<T>(
         &self,
         kind: Kind,
         params: ListParams,
-        keep: impl Fn(&Value) -> anyhow::Result<T>,
+        mut keep: impl FnMut(&Value) -> anyhow::Result<T>,
     ) -> anyhow::Result<Vec<T>> {
         let (api, resource) = self.api(kind);
         let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
@@ -143,19 +146,23 @@ impl Cluster {
     }
 }
 
-fn could_be_a_name(query: &str) -> bool {
-    query.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && query.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+/// A name becomes part of a request's path or selector, so nothing else is sent as one.
+pub fn could_be_a_name(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 pub async fn answer<T>(request: impl Future<Output = kube::Result<T>>, resource: &str) -> anyhow::Result<T> {
-    let late = "the cluster did not answer within a minute. Check it with `kubectl cluster-info`";
-    tokio::time::timeout(REQUEST_TIMEOUT, request).await.ok().context(late)?.map_err(|error| explain(error, resource))
+    tokio::time::timeout(REQUEST_TIMEOUT, request)
+        .await
+        .ok()
+        .context(NO_ANSWER)?
+        .map_err(|error| explain(error, resource))
 }
 
-/// The progress of a long search. `None` clears it.
-fn show_count(count: Option<usize>) {
+/// The progress of a long read. `None` clears it.
+pub fn show_count(count: Option<usize>) {
     if std::io::stderr().is_terminal() {
-        eprint!("\r\x1b[K{}", count.map(|count| format!("Searched {count} flow runs…")).unwrap_or_default());
+        eprint!("\r\x1b[K{}", count.map(|count| format!("Read {count} flow runs…")).unwrap_or_default());
     }
 }

@@ -7,7 +7,6 @@ use super::{remark, text_at};
 use crate::model::{text, time::Time, trace::TraceParent};
 
 const SHORTEST_COMMIT: usize = 4;
-const SUGGESTIONS: usize = 3;
 
 /// What a FlowRun can be found by.
 pub struct Candidate {
@@ -64,22 +63,12 @@ pub fn choose<'a>(candidates: &'a [Candidate], query: &str, place: &str) -> anyh
         }
     }
     let wanted = text::quoted(query);
-    match near_names(candidates, query).join(" or ") {
+    let names = candidates.iter().flat_map(|candidate| [candidate.name.as_str(), candidate.flow.as_str()]);
+    match text::near(names, query).into_iter().map(text::quoted).collect::<Vec<_>>().join(" or ") {
         _ if candidates.is_empty() => {
             bail!("{place} has no flow runs. Choose another namespace with -n, or check `kubectl get flows`")
         }
         near if near.is_empty() => bail!("no flow run in {place} matches {wanted}. `kubectl get flowruns` lists them"),
         near => bail!("no flow run in {place} matches {wanted}. Did you mean {near}?"),
     }
-}
-
-fn near_names(candidates: &[Candidate], query: &str) -> Vec<String> {
-    let nearness =
-        |name: &str| if name.starts_with(query) { 1.0 } else { strsim::normalized_damerau_levenshtein(name, query) };
-    let names = candidates.iter().flat_map(|candidate| [candidate.name.as_str(), candidate.flow.as_str()]);
-    let mut near: Vec<(f64, &str)> =
-        names.map(|name| (nearness(name), name)).filter(|(score, _)| *score >= 0.6).collect();
-    near.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    near.dedup();
-    near.into_iter().take(SUGGESTIONS).map(|(_, name)| text::quoted(name)).collect()
 }

@@ -1,9 +1,9 @@
-//! `flowtrace trace`: a flow run as a waterfall or as OTLP/JSON.
+//! `flowtrace trace`: a flow run as a waterfall, as a page or as OTLP/JSON.
 
 mod hooks;
-pub(super) mod live;
+pub mod live;
 mod lookup;
-mod saved;
+pub mod saved;
 mod stages;
 #[cfg(test)]
 mod tests;
@@ -25,8 +25,9 @@ use super::{
 };
 use crate::{
     api::{FlowRun, Phase},
-    model::time::Time,
-    render::{otlp, spans},
+    model::{text::neutralise, time::Time},
+    render::{otlp, outline, spans},
+    web,
 };
 
 const EXAMPLES: &str = "\
@@ -34,7 +35,8 @@ Examples:
   flowtrace trace myapp                  the newest flow run of a Flow
   flowtrace trace 2fe3ff8 --watch        follow a commit's delivery, and exit with its outcome
   kubectl get pipelineruns,taskruns -o json | flowtrace trace -f -
-  flowtrace trace -f runs.yaml -o otlp > trace.json";
+  flowtrace trace -f runs.yaml -o otlp > trace.json
+  flowtrace trace myapp -o html > trace.html";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,6 +54,8 @@ pub struct TraceArgs {
     #[arg(short, long, conflicts_with = "file")]
     watch: bool,
     #[command(flatten)]
+    backend: super::ui::BackendArgs,
+    #[command(flatten)]
     cluster: ClusterArgs,
 }
 
@@ -62,12 +66,14 @@ enum Output {
     Text,
     /// OTLP/JSON, which a collector takes at /v1/traces
     Otlp,
+    /// One self-contained page, to attach to a ticket
+    Html,
 }
 
 /// A flow run, and the moment up to which it is known.
-pub(super) struct Snapshot {
-    flow_run: FlowRun,
-    now: Time,
+pub struct Snapshot {
+    pub flow_run: FlowRun,
+    pub now: Time,
 }
 
 pub fn run(args: TraceArgs) -> anyhow::Result<ExitCode> {
@@ -82,6 +88,10 @@ pub fn run(args: TraceArgs) -> anyhow::Result<ExitCode> {
                 |snapshot: &Snapshot| waterfall::draw(&snapshot.flow_run, snapshot.now, screen).join("\n") + "\n";
             snapshots.iter().map(draw).collect::<Vec<_>>().join("\n")
         }
+        Output::Html => match snapshots.as_slice() {
+            [Snapshot { flow_run, now }] => web::standalone_page(flow_run, *now, args.backend.trace_url.as_ref())?,
+            _ => bail!("the file holds {} flow runs, and a page shows one. Name it before -f", snapshots.len()),
+        },
         Output::Otlp => format!("{:#}\n", otlp_json(&snapshots)?),
     })?;
     Ok(code)
@@ -107,7 +117,7 @@ fn otlp_json(snapshots: &[Snapshot]) -> anyhow::Result<Value> {
     for Snapshot { flow_run, now } in snapshots {
         let all = spans::all_spans(flow_run, *now);
         // Nobody reads the spans by eye, so what they lack is said aside.
-        waterfall::notes(&all).iter().for_each(|note| remark(note));
+        outline::notes(&all).iter().for_each(|note| remark(note));
         if !flow_run.has_ended() {
             remark(&format!("{} has not ended, so its unfinished spans end at {now}.", flow_run.name()));
         }
@@ -122,7 +132,7 @@ fn otlp_json(snapshots: &[Snapshot]) -> anyhow::Result<Value> {
 }
 
 /// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
-pub(super) fn print(text: &str) -> anyhow::Result<()> {
+pub fn print(text: &str) -> anyhow::Result<()> {
     let mut out = std::io::stdout().lock();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write to standard output"),
@@ -131,19 +141,19 @@ pub(super) fn print(text: &str) -> anyhow::Result<()> {
 }
 
 /// Says something on standard error, if anybody still reads it.
-fn remark(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", waterfall::neutralise(text));
+pub fn remark(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", neutralise(text));
 }
 
 /// Reads an object as `T`. An error names the object and the field.
-fn decode<T: serde::de::DeserializeOwned>(object: &Value) -> anyhow::Result<T> {
+pub fn decode<T: serde::de::DeserializeOwned>(object: &Value) -> anyhow::Result<T> {
     serde_path_to_error::deserialize(object).map_err(|error| {
         let name = format!("{} {}", text_at(object, "/kind"), text_at(object, "/metadata/name"));
-        anyhow::anyhow!(waterfall::neutralise(&crate::model::text::message(&format!("{name}: {error}"))))
+        anyhow::anyhow!(neutralise(&crate::model::text::message(&format!("{name}: {error}"))))
     })
 }
 
-fn decode_flow_run(object: &Value) -> anyhow::Result<FlowRun> {
+pub fn decode_flow_run(object: &Value) -> anyhow::Result<FlowRun> {
     let version = object.pointer("/spec/formatVersion").and_then(Value::as_u64).unwrap_or_default();
     if version > u64::from(crate::api::FORMAT_VERSION) {
         bail!("FlowRun {:?} was written by a newer operator. Upgrade flowtrace", text_at(object, "/metadata/name"));
@@ -151,6 +161,6 @@ fn decode_flow_run(object: &Value) -> anyhow::Result<FlowRun> {
     decode(object)
 }
 
-fn text_at<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub fn text_at<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     api::{FlowRun, Settings},
     model::{run::Run, text, time::Time, timeline::NESTING},
+    plan::identity,
     providers::tekton::{self, Family, PipelineRun, TaskRun},
     render::spans,
 };
@@ -38,6 +39,26 @@ pub fn snapshots(objects: Vec<Value>, query: Option<&str>) -> anyhow::Result<Vec
         Snapshot { flow_run, now }
     };
     Ok(flow_runs.into_iter().map(snapshot).collect())
+}
+
+/// Every delivery in a file: its FlowRuns, or else its Tekton runs, joined where they share a chain.
+pub fn each_flow_run(objects: Vec<Value>, mut take: impl FnMut(FlowRun)) -> anyhow::Result<()> {
+    let mut saved = Saved::sort(objects)?;
+    if !saved.flow_runs.is_empty() {
+        return saved.flow_runs.into_iter().try_for_each(|object| decode_flow_run(&object).map(&mut take));
+    }
+    let mut chains: BTreeMap<(String, String), Vec<Run>> = BTreeMap::new();
+    for run in std::mem::take(&mut saved.top_level) {
+        let run = saved.reduce(&run, &Settings::default());
+        if run.created != Time::default() {
+            chains.entry((run.namespace.clone(), identity::chain_of_run(&run))).or_default().push(run);
+        }
+    }
+    if chains.is_empty() {
+        bail!("it holds no FlowRun, and no PipelineRun that has run. Save them with `kubectl get flowruns -o json`");
+    }
+    chains.into_values().filter_map(stages::flow_run_of).for_each(take);
+    Ok(())
 }
 
 #[derive(Default)]

@@ -1,36 +1,28 @@
 //! The waterfall itself: a time axis, and a bar for each row.
 
-use std::collections::HashSet;
-
 use unicode_width::UnicodeWidthStr;
 
-use super::{
-    screen::{Ink, Screen, fit, neutralise, short},
-    tree::{Row, text},
-};
+use super::screen::{Ink, Screen, fit};
 use crate::{
     analysis::{critical_path::Segment, period::Period},
     api::FlowRun,
-    model::{
-        ids,
-        time::{Duration, Time},
-        trace::SpanId,
+    model::{text::neutralise, time::Time},
+    render::{
+        outline::{Critical, Row, text, ticks},
+        spans::keys,
     },
-    render::spans::{keys, stage_span_id},
 };
 
 /// The marks before a name, and the duration after it.
 const MARGINS: usize = 4 + 9;
 const NARROWEST_BAR: usize = 8;
-/// The distances between ticks that people read with ease, in seconds.
-const TICKS: [u64; 16] = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1_800, 3_600, 7_200, 21_600, 43_200, 86_400];
 
 pub struct Chart {
     screen: Screen,
     whole: Period,
     name_columns: usize,
     bar_columns: usize,
-    critical: HashSet<SpanId>,
+    critical: Critical,
 }
 
 impl Chart {
@@ -41,20 +33,14 @@ impl Chart {
         let widest = screen.columns.map_or(longest, |_| (room * 3 / 5).min(room.saturating_sub(NARROWEST_BAR)));
         let name_columns = longest.min(widest);
 
-        let tasks = path.iter().filter_map(|segment| segment.task);
-        let mut critical: HashSet<SpanId> =
-            tasks.flat_map(|task| task.parent.iter().chain([&task.id])).map(|id| ids::task_span_id(id)).collect();
-        critical.extend(path.iter().filter_map(|segment| Some(stage_span_id(flow_run, &segment.stage?.name))));
+        let critical = Critical::new(flow_run, path);
         let bar_columns = room.saturating_sub(name_columns).max(if screen.columns.is_some() { 1 } else { 40 });
         Some(Self { screen, whole: Period::new(root.start, root.end), name_columns, bar_columns, critical })
     }
 
     pub fn axis(&self) -> String {
-        let seconds = self.whole.duration().0.as_secs();
-        let least = seconds.div_ceil((self.bar_columns as u64 / 8).max(1));
-        let step = TICKS.into_iter().find(|step| *step >= least).unwrap_or(least.next_multiple_of(86_400));
         let mut axis = String::new();
-        for tick in (0..=seconds / step).map(|count| Duration::seconds(count * step)) {
+        for tick in ticks(self.whole, self.bar_columns as u64 / 8) {
             let (column, label) = (self.position(self.whole.start + tick).round() as usize, tick.to_string());
             if column + label.len() <= self.bar_columns && (axis.is_empty() || column > axis.len()) {
                 axis = format!("{axis:column$}{label}");
@@ -71,7 +57,7 @@ impl Chart {
 
     pub fn line(&self, rows: &[Row], index: usize, row: &Row) -> String {
         let paint = |ink, text: &str| self.screen.paint(ink, text);
-        let is_critical = self.critical.contains(&row.span.span_id);
+        let is_critical = self.critical.marks(row);
         let (symbol, ink) = symbol(row);
         let is_skipped = row.result() == Some("skip");
         let name_ink = match row.parent {
@@ -88,12 +74,10 @@ impl Chart {
             return format!("{start} {}", paint(Ink::Dim, format!("skipped {why}").trim_end()));
         }
 
-        let owner = super::tree::lineage(rows, index).find(|row| row.span.attribute(keys::CRITICAL_PATH).is_some());
-        let on_path = index == 0 || is_critical || owner.is_some_and(|task| self.critical.contains(&task.span.span_id));
         let bar_ink = match ink {
             _ if row.is_wait() => Ink::Dim,
             Ink::Red | Ink::Yellow => ink,
-            _ if on_path => Ink::Cyan,
+            _ if self.critical.covers(rows, index) => Ink::Cyan,
             _ => Ink::Blue,
         };
         let from = (self.position(row.span.start).round() as usize).min(self.bar_columns - 1);
@@ -102,7 +86,12 @@ impl Chart {
             0 => "▏".to_owned(),
             length => if row.is_wait() { "░" } else { "█" }.repeat(length),
         };
-        format!("{start} {:>7} {}{}", short(row.span.end.since(row.span.start)), " ".repeat(from), paint(bar_ink, &bar))
+        format!(
+            "{start} {:>7} {}{}",
+            row.span.end.since(row.span.start).short(),
+            " ".repeat(from),
+            paint(bar_ink, &bar)
+        )
     }
 }
 

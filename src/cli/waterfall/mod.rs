@@ -3,25 +3,18 @@
 mod bars;
 mod path;
 mod screen;
-mod tree;
 
-use std::collections::HashSet;
+pub use screen::{Ink, Screen, fit};
 
-pub use screen::{Screen, neutralise};
-
-use self::{
-    bars::Chart,
-    screen::{Ink, short},
-    tree::{Row, lineage, text},
-};
+use self::bars::Chart;
 use crate::{
     analysis::critical_path,
     api::{FlowRun, Phase},
-    model::{
-        span::{AttributeValue, Span},
-        time::Time,
+    model::{text::neutralise, time::Time},
+    render::{
+        outline::{self, Row, notes, text},
+        spans::{self, keys},
     },
-    render::spans::{self, keys},
 };
 
 /// How many failures stand above the waterfall.
@@ -29,7 +22,7 @@ const FAILURES: usize = 5;
 
 pub fn draw(flow_run: &FlowRun, now: Time, screen: Screen) -> Vec<String> {
     let spans = spans::all_spans(flow_run, now);
-    let (rows, path) = (tree::rows(&spans), critical_path::of_flow_run(flow_run, now));
+    let (rows, path) = (outline::rows(&spans), critical_path::of_flow_run(flow_run, now));
     let mut chart_lines = Vec::new();
     if let Some(chart) = Chart::new(flow_run, &rows, &path, screen) {
         chart_lines.push(chart.axis());
@@ -44,7 +37,7 @@ pub fn draw(flow_run: &FlowRun, now: Time, screen: Screen) -> Vec<String> {
 /// The waterfall in at most `height` lines. The inside of what has ended gives way first.
 pub fn draw_live(flow_run: &FlowRun, now: Time, screen: Screen, height: usize) -> Vec<String> {
     let spans = spans::all_spans(flow_run, now);
-    let rows = tree::rows(&spans);
+    let rows = outline::rows(&spans);
     let mut lines = heading(flow_run, &rows, screen);
     if let Some(chart) = Chart::new(flow_run, &rows, &critical_path::of_flow_run(flow_run, now), screen) {
         lines.extend([String::new(), chart.axis()]);
@@ -55,12 +48,6 @@ pub fn draw_live(flow_run: &FlowRun, now: Time, screen: Screen, height: usize) -
     }
     lines.truncate(height.max(1));
     lines
-}
-
-/// What the stages say is missing or was dropped.
-pub fn notes(spans: &[Span]) -> Vec<String> {
-    let noted = spans.iter().filter_map(|span| Some((&span.name, text(span, keys::NOTES)?)));
-    noted.flat_map(|(name, notes)| notes.lines().map(move |note| format!("Note on {name}: {note}"))).collect()
 }
 
 fn heading(flow_run: &FlowRun, rows: &[Row], screen: Screen) -> Vec<String> {
@@ -80,7 +67,7 @@ fn heading(flow_run: &FlowRun, rows: &[Row], screen: Screen) -> Vec<String> {
         Phase::Waiting => "is waiting, after",
         Phase::Pending | Phase::Running => "is still running, after",
     };
-    let title = neutralise(&format!("{} {verb} {}", flow_run.name(), short(root.span.end.since(root.span.start))));
+    let title = neutralise(&format!("{} {verb} {}", flow_run.name(), root.span.end.since(root.span.start).short()));
     let mut lines = screen.paragraph(Ink::Bold, 0, &title);
 
     let vcs = &status.vcs;
@@ -100,42 +87,16 @@ fn heading(flow_run: &FlowRun, rows: &[Row], screen: Screen) -> Vec<String> {
     lines
 }
 
-/// The innermost spans whose failure counted: not ignored, and not made good by a retry.
 fn failures(rows: &[Row], screen: Screen) -> Vec<String> {
-    let superseded: HashSet<usize> = {
-        let mut retried = HashSet::new();
-        let attempts = rows.iter().enumerate().rev().filter(|(_, row)| row.span.name.starts_with("attempt:"));
-        attempts.filter(|(_, row)| !retried.insert(row.parent)).map(|(index, _)| index).collect()
-    };
-    let mut counted = HashSet::from([0]);
-    for (index, row) in rows.iter().enumerate() {
-        let is_reached = row.parent.is_some_and(|parent| counted.contains(&parent));
-        if is_reached && (row.error().is_some() || row.is_going()) && !row.is_ignored() && !superseded.contains(&index)
-        {
-            counted.insert(index);
-        }
-    }
-    let failed = || rows.iter().enumerate().filter(|(index, row)| counted.contains(index) && row.error().is_some());
-    let explained: HashSet<usize> = failed().filter_map(|(_, row)| row.parent).collect();
-    let innermost: Vec<_> = failed().filter(|(index, _)| !explained.contains(index)).collect();
-
+    let failures = outline::failures(rows);
     let mut lines = Vec::new();
-    for (index, row) in innermost.iter().take(FAILURES) {
-        let mut names: Vec<String> =
-            lineage(rows, *index).filter(|row| *index == 0 || row.parent.is_some()).map(Row::label).collect();
-        names.reverse();
-        let verb = match (row.result(), row.span.attribute(keys::EXIT_CODE)) {
-            (Some("timeout"), _) => "timed out".to_owned(),
-            (_, Some(AttributeValue::Int(code))) => format!("failed with exit code {code}"),
-            _ => "failed".to_owned(),
-        };
-        lines.extend(screen.paragraph(Ink::Red, 0, &format!("✗ {} {verb}", names.join(" › "))));
-        lines.extend(screen.paragraph(Ink::Plain, 2, row.error().unwrap_or_default()));
-        let url = lineage(rows, *index).find_map(|row| text(row.span, "cicd.pipeline.task.run.url.full"));
-        lines.extend(screen.paragraph(Ink::Dim, 2, url.unwrap_or_default()));
+    for failure in failures.iter().take(FAILURES) {
+        lines.extend(screen.paragraph(Ink::Red, 0, &format!("✗ {}", failure.title)));
+        lines.extend(screen.paragraph(Ink::Plain, 2, failure.message));
+        lines.extend(screen.paragraph(Ink::Dim, 2, failure.url.unwrap_or_default()));
     }
-    if innermost.len() > FAILURES {
-        lines.extend(screen.paragraph(Ink::Red, 0, &format!("✗ and {} more", innermost.len() - FAILURES)));
+    if failures.len() > FAILURES {
+        lines.extend(screen.paragraph(Ink::Red, 0, &format!("✗ and {} more", failures.len() - FAILURES)));
     }
     lines
 }

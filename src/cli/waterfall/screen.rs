@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::model::time::Duration;
+use crate::model::text::neutralise;
 
 const PIPED_WIDTH: usize = 100;
 
@@ -72,17 +72,6 @@ impl Screen {
     }
 }
 
-/// Replaces what could move the cursor, change colours or reorder a line.
-pub fn neutralise(text: &str) -> String {
-    let safe = |c: char| match c {
-        '\t' | '\n' | '\u{2028}' | '\u{2029}' => ' ',
-        '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
-        _ if c.is_control() => '\u{fffd}',
-        _ => c,
-    };
-    text.chars().map(safe).collect()
-}
-
 /// The longest start of `text` that takes at most `columns`, and the rest.
 fn split_at_width(text: &str, columns: usize) -> (&str, &str) {
     let mut used = 0;
@@ -113,17 +102,4 @@ fn wrap(mut text: &str, columns: usize) -> Vec<String> {
         text = rest.trim_start();
     }
     lines
-}
-
-/// A duration in its two largest units.
-pub fn short(duration: Duration) -> String {
-    let (millis, seconds) = (duration.0.as_millis(), duration.0.as_secs_f64().round() as u64);
-    match seconds {
-        _ if millis == 0 => "0s".to_owned(),
-        _ if millis < 1_000 => format!("{millis}ms"),
-        ..60 => format!("{seconds}s"),
-        60..3_600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        3_600..172_800 => format!("{}h{:02}m", seconds / 3_600, seconds / 60 % 60),
-        _ => format!("{}d{:02}h", seconds / 86_400, seconds / 3_600 % 24),
-    }
 }

@@ -1,0 +1,109 @@
+//! Deployment frequency, lead time, change failure rate and time to restore.
+
+use serde::Serialize;
+
+use crate::{
+    analysis::{
+        period::Period,
+        sample::{Sample, StageSample},
+        statistics::{Rate, Spread},
+    },
+    model::{run::RunResult, time::Time},
+};
+
+const DAY: f64 = 86_400.0;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Environment {
+    pub name: String,
+    /// Those that succeeded.
+    pub deployments: usize,
+    /// `None` if the report covers less than a day.
+    pub deployments_per_day: Option<f64>,
+    pub lead_time: Option<Spread>,
+    pub change_failure_rate: Rate,
+    pub time_to_restore: Option<Spread>,
+    /// Set if nothing has succeeded there since a failure.
+    pub failing_since: Option<Time>,
+}
+
+impl Environment {
+    /// In the unit that reads best.
+    pub fn frequency(&self) -> String {
+        match self.deployments_per_day {
+            None => "–".to_owned(),
+            Some(daily) if daily >= 1.0 => format!("{daily:.1} a day"),
+            Some(daily) => format!("{:.1} a week", daily * 7.0),
+        }
+    }
+}
+
+/// At the same instant, a failure comes before what mends it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Change {
+    Failed,
+    RolledBack,
+    Deployed { since: Time },
+}
+
+pub fn of(samples: &[&Sample], window: Period) -> Vec<Environment> {
+    let mut names: Vec<&str> = Vec::new();
+    for name in samples.iter().flat_map(|sample| &sample.stages).filter_map(|stage| stage.environment.as_deref()) {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
+    names.into_iter().map(|name| environment(name, samples, window)).collect()
+}
+
+fn environment(name: &str, samples: &[&Sample], window: Period) -> Environment {
+    let mut changes: Vec<(Time, Change)> = samples.iter().flat_map(|sample| changes(sample, name)).collect();
+    changes.sort();
+    let (mut lead_times, mut outages, mut failures) = (Vec::new(), Vec::new(), Rate::default());
+    let mut failing_since = None;
+    for (time, change) in changes {
+        if change == Change::Failed {
+            failures.observe(true);
+            failing_since.get_or_insert(time);
+            continue;
+        }
+        outages.extend(failing_since.take().map(|since| Period::new(since, time).seconds()));
+        if let Change::Deployed { since } = change {
+            failures.observe(false);
+            lead_times.push(Period::new(since, time).seconds());
+        }
+    }
+    let days = Some(window.seconds() / DAY).filter(|days| *days >= 1.0);
+    Environment {
+        name: name.to_owned(),
+        deployments: lead_times.len(),
+        deployments_per_day: days.map(|days| lead_times.len() as f64 / days),
+        lead_time: Spread::of(&lead_times),
+        change_failure_rate: failures,
+        time_to_restore: Spread::of(&outages),
+        failing_since,
+    }
+}
+
+/// All of a flow run's stages in one environment, such as a deploy and its smoke test, are one deployment.
+fn changes(sample: &Sample, environment: &str) -> Vec<(Time, Change)> {
+    let there = sample.stages.iter().filter(|stage| stage.environment.as_deref() == Some(environment));
+    let (rollbacks, stages): (Vec<&StageSample>, Vec<_>) = there.partition(|stage| stage.is_rollback);
+    let failed = stages.iter().filter(|stage| stage.result.is_failure() && !stage.may_fail);
+    let failure = failed.map(|stage| stage.period.end).chain(rollbacks.iter().map(|stage| stage.period.start)).min();
+    let succeeded = |stages: &[&StageSample]| {
+        stages.iter().filter(|stage| stage.result == RunResult::Success).map(|stage| stage.period.end).max()
+    };
+    let changes = match failure {
+        _ if stages.is_empty() => vec![succeeded(&rollbacks).map(|time| (time, Change::RolledBack))],
+        Some(time) => vec![Some((time, Change::Failed)), succeeded(&rollbacks).map(|time| (time, Change::RolledBack))],
+        None if stages.iter().any(|stage| stage.result == RunResult::Cancellation) => Vec::new(),
+        None => vec![match succeeded(&stages) {
+            Some(time) => Some((time, Change::Deployed { since: sample.change_start })),
+            // Only stages that are allowed to fail ran there, and they did.
+            None => stages.iter().map(|stage| (stage.period.end, Change::Failed)).min(),
+        }],
+    };
+    changes.into_iter().flatten().collect()
+}

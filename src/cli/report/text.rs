@@ -1,0 +1,158 @@
+//! A report for a terminal.
+
+use unicode_width::UnicodeWidthStr;
+
+use crate::{
+    analysis::{
+        report::{DEFINITIONS, Environment, Report, Timing},
+        statistics::{Spread, counted},
+    },
+    cli::waterfall::{Ink, Screen, fit},
+    model::text::neutralise,
+};
+
+const NARROWEST_NAME: usize = 14;
+
+pub fn draw(reports: &[Report], screen: Screen) -> String {
+    let mut sections = Vec::new();
+    for (index, report) in reports.iter().enumerate() {
+        sections.extend([
+            overview(report, screen),
+            timings(report, screen),
+            flaky(report, screen),
+            slowed(report, screen),
+            environments(report, screen),
+        ]);
+        if index + 1 == reports.len() && reports.iter().any(|report| report.finished() > 0) {
+            let lines = DEFINITIONS.map(|(term, meaning)| format!("{term}: {meaning}"));
+            sections.push(section("Definitions", lines, Ink::Dim, screen));
+        }
+        sections.push(savings(report, screen));
+    }
+    sections.retain(|lines| !lines.is_empty());
+    sections.join(&String::new()).join("\n") + "\n"
+}
+
+fn section(title: &str, lines: impl IntoIterator<Item = String>, ink: Ink, screen: Screen) -> Vec<String> {
+    let body: Vec<String> = lines.into_iter().flat_map(|line| screen.paragraph(ink, 2, &neutralise(&line))).collect();
+    if body.is_empty() { body } else { [screen.paragraph(Ink::Bold, 0, title), body].concat() }
+}
+
+fn overview(report: &Report, screen: Screen) -> Vec<String> {
+    let mut lines = screen.paragraph(Ink::Bold, 0, &neutralise(&report.flow));
+    lines.extend(screen.paragraph(Ink::Plain, 0, &report.coverage()));
+    if let Some(Spread { samples, median, p95 }) = report.duration {
+        let parts: Vec<_> =
+            report.critical_path.iter().map(|part| format!("{} {}", part.share, part.label())).collect();
+        let text = format!("A flow run takes {median} (median of {samples}, p95 {p95}): {}.", parts.join(", "));
+        lines.extend(screen.paragraph(Ink::Plain, 0, &neutralise(&text)));
+    }
+    lines.extend(report.caveats.iter().flat_map(|caveat| screen.paragraph(Ink::Yellow, 0, caveat)));
+    lines
+}
+
+fn timings(report: &Report, screen: Screen) -> Vec<String> {
+    let row = |indent: &str, timing: &Timing| {
+        let or_dash = |figure: Option<_>| figure.map_or("–".to_owned(), |figure| format!("{figure}"));
+        [
+            format!("{indent}{}", timing.name),
+            timing.failed.of.to_string(),
+            or_dash(timing.duration.map(|spread| spread.median)),
+            or_dash(timing.duration.map(|spread| spread.p95)),
+            timing.critical_path_share.to_string(),
+            or_dash(timing.queue.map(|spread| spread.median)),
+            timing.failed.to_string(),
+            timing.retried.to_string(),
+        ]
+    };
+    let rows = (report.stages.iter())
+        .flat_map(|stage| [row("", &stage.own)].into_iter().chain(stage.tasks.iter().map(|task| row("  ", task))));
+    table(["Stage and task", "Runs", "Median", "p95", "Critical path", "Queue", "Failed", "Retried"], rows, screen)
+}
+
+fn flaky(report: &Report, screen: Screen) -> Vec<String> {
+    let lines = report.flaky.iter().map(|task| {
+        let (count, of, last) = (task.attempts.count, task.attempts.of, &task.last_flow_run);
+        format!("{}: {count} of {of} attempts failed and then passed, last in {last}", task.subject())
+    });
+    section("Flaky tasks", lines, Ink::Plain, screen)
+}
+
+fn slowed(report: &Report, screen: Screen) -> Vec<String> {
+    let lines = report.slowed.iter().flatten().map(|slowdown| {
+        let (before, now) = (slowdown.baseline, slowdown.recent);
+        let samples = format!("the last {} against the {} before", now.samples, before.samples);
+        format!("{}: from {} to {} ({samples})", slowdown.subject(), before.median, now.median)
+    });
+    let nothing = report.slowed.as_ref().is_some_and(Vec::is_empty).then(|| "Nothing has slowed.".to_owned());
+    section("Slowed against its baseline", lines.chain(nothing), Ink::Plain, screen)
+}
+
+fn environments(report: &Report, screen: Screen) -> Vec<String> {
+    let median = |spread: Option<Spread>| match spread {
+        Some(spread) => format!("{} (n={})", spread.median, spread.samples),
+        None => "– (n=0)".to_owned(),
+    };
+    let row = |one: &Environment| {
+        [
+            one.name.clone(),
+            format!("{} (n={})", one.frequency(), one.deployments),
+            median(one.lead_time),
+            format!("{} (n={})", one.change_failure_rate, one.change_failure_rate.of),
+            median(one.time_to_restore),
+        ]
+    };
+    let heads = ["Environment", "Deployment frequency", "Lead time", "Change failure rate", "Time to restore"];
+    let mut lines = table(heads, report.environments.iter().map(row), screen);
+    for (one, since) in report.environments.iter().filter_map(|one| Some((one, one.failing_since?))) {
+        let text = format!("{} has not been restored since it failed at {}.", one.name, since.whole_seconds());
+        lines.extend(screen.paragraph(Ink::Red, 0, &neutralise(&text)));
+    }
+    lines
+}
+
+fn savings(report: &Report, screen: Screen) -> Vec<String> {
+    let Some(savings) = &report.savings else { return Vec::new() };
+    let title =
+        format!("What could save the most time, judging by {}", counted(report.flow_runs.succeeded, "flow run"));
+    let mut lines = screen.paragraph(Ink::Bold, 0, &title);
+    for (saving, rank) in savings.iter().zip(1..) {
+        let text = format!("{rank}. {}: about {} a flow run ({})", saving.change, saving.seconds, saving.share);
+        lines.extend(screen.paragraph(Ink::Cyan, 2, &neutralise(&text)));
+        lines.extend(screen.paragraph(Ink::Dim, 5, &saving.how));
+    }
+    if savings.is_empty() {
+        lines.extend(screen.paragraph(Ink::Plain, 2, "No single change would save a second."));
+    }
+    lines
+}
+
+/// Names on the left and figures on the right. Columns that do not fit go on in a table below.
+fn table<const N: usize>(heads: [&str; N], rows: impl Iterator<Item = [String; N]>, screen: Screen) -> Vec<String> {
+    let rows = rows.map(|row| row.map(|cell| neutralise(&cell)));
+    let rows: Vec<[String; N]> = [heads.map(str::to_owned)].into_iter().chain(rows).collect();
+    if rows.len() == 1 {
+        return Vec::new();
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].width()).max().unwrap_or_default();
+    let widths: [usize; N] = std::array::from_fn(width);
+    let room = screen.columns.unwrap_or(usize::MAX);
+    let figures: usize = widths.iter().skip(1).map(|width| width + 2).sum();
+    let name_width = widths[0].min(room.saturating_sub(figures).max(NARROWEST_NAME).max(room / 3));
+
+    let mut tables = Vec::new();
+    let mut columns = (1..N).peekable();
+    while let Some(first) = columns.next() {
+        let (mut shown, mut used) = (vec![first], name_width + widths[first] + 2);
+        while let Some(column) = columns.next_if(|column| used + widths[*column] + 2 <= room) {
+            used += widths[column] + 2;
+            shown.push(column);
+        }
+        let line = |(index, row): (usize, &[String; N])| {
+            let cells: String = shown.iter().map(|&at| format!("  {:>1$}", row[at], widths[at])).collect();
+            screen.paint(if index == 0 { Ink::Bold } else { Ink::Plain }, &(fit(&row[0], name_width) + &cells))
+        };
+        tables.push(rows.iter().enumerate().map(line).collect::<Vec<_>>());
+    }
+    tables.join(&String::new())
+}

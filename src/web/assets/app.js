@@ -1,0 +1,173 @@
+// Live updates, keys and the theme. The pages can be read without this script.
+"use strict";
+
+const REFRESH_MS = 2000;
+const THEME_KEY = "flowtrace-theme";
+const root = document.documentElement;
+
+/** @param {string} selector */
+const all = (selector) => [...document.querySelectorAll(selector)].filter((node) => node instanceof HTMLElement);
+
+/**
+ * Makes `shown` like `wanted` but keeps the nodes that stay, and with them focus, scroll and open details.
+ * @param {Node} shown
+ * @param {Node} wanted
+ */
+function morph(shown, wanted) {
+  if (shown.isEqualNode(wanted)) return;
+  if (!(shown instanceof Element && wanted instanceof Element)) {
+    shown.nodeValue = wanted.nodeValue;
+    return;
+  }
+  if (shown.hasAttribute("data-keep")) return;
+  for (const name of shown.getAttributeNames()) {
+    if (!wanted.hasAttribute(name) && name !== "open" && name !== "hidden") shown.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
+  }
+
+  /** @param {Node} node */
+  const key = (node) => `${node.nodeName}#${node instanceof Element ? node.id : ""}`;
+  const unused = Map.groupBy(shown.childNodes, key);
+  const pairs = [...wanted.childNodes].map((next) => ({ next, kept: unused.get(key(next))?.shift() }));
+  for (const node of [...unused.values()].flat()) node.remove();
+  let place = shown.firstChild;
+  for (const { next, kept } of pairs) {
+    // An element that moves loses focus, so the text around it moves instead.
+    while (kept instanceof Element && place instanceof Text) place = place.nextSibling;
+    if (kept && kept === place) place = kept.nextSibling;
+    else shown.insertBefore(kept ?? next, place);
+    if (kept) morph(kept, next);
+  }
+}
+
+async function refresh() {
+  const address = location.href.split("#")[0] ?? "";
+  const response = await fetch(address).catch(() => undefined);
+  const html = response && response.status < 500 ? await response.text().catch(() => "") : "";
+  all("#offline").forEach((notice) => (notice.hidden = html !== ""));
+  const page = new DOMParser().parseFromString(html, "text/html");
+  const [shown, wanted] = [document.querySelector("main"), page.querySelector("main")];
+  // The search may have changed while the answer was on its way.
+  if (!shown || !wanted || location.href.split("#")[0] !== address) return;
+  morph(shown, wanted);
+  document.title = page.title;
+  findSpans();
+}
+
+async function keepLive() {
+  while (document.querySelector("main[data-live]")) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+    if (!document.hidden) await refresh();
+  }
+}
+
+/** @param {HTMLFormElement} form */
+function searchRuns(form) {
+  const query = new URLSearchParams();
+  for (const [name, value] of new FormData(form)) if (value) query.set(name, String(value));
+  history.replaceState(null, "", `?${query}`);
+  void refresh();
+}
+
+function findSpans() {
+  const field = document.querySelector("#find");
+  if (!(field instanceof HTMLInputElement)) return;
+  const words = field.value.trim().toLowerCase();
+  for (const span of all(".span")) {
+    span.hidden = !span.querySelector(".label")?.textContent?.toLowerCase().includes(words);
+  }
+}
+
+/**
+ * Opens the span that a fragment names, even if a filter or the zoom hides it.
+ * @param {string} fragment
+ */
+function reveal(fragment) {
+  const span = document.getElementById(fragment.slice(1));
+  if (!span && fragment.startsWith("#span-") && location.search) location.assign(location.pathname + fragment);
+  if (!(span instanceof HTMLDetailsElement)) return;
+  if (!span.checkVisibility()) {
+    for (const field of all("#find")) if (field instanceof HTMLInputElement) field.value = "";
+    all("#show-all")[0]?.click();
+    findSpans();
+  }
+  span.open = true;
+  span.querySelector("summary")?.focus({ preventScroll: true });
+  span.scrollIntoView({ block: "center" });
+}
+
+/**
+ * Moves the focus to the next row that fits `selector`, or with `step` -1 to the one before.
+ * @param {1 | -1} step
+ * @param {string} selector
+ */
+function move(step, selector = "[data-stop]") {
+  const rows = all(selector).filter((row) => row.checkVisibility());
+  const from = document.activeElement ?? document.body;
+  const side = step > 0 ? Node.DOCUMENT_POSITION_FOLLOWING : Node.DOCUMENT_POSITION_PRECEDING;
+  const beyond = rows.filter((row) => from.compareDocumentPosition(row) & side);
+  const next = beyond.at(step > 0 ? 0 : -1);
+  next?.focus();
+  return next;
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  const { target, key } = event;
+  if (event.ctrlKey || event.metaKey || event.altKey || !(target instanceof Element)) return;
+  const isSearching = target.matches("input[type=search]");
+  // Elsewhere the arrows scroll, as always.
+  const takesArrows = isSearching || target.matches("[data-stop]");
+  const takesLetters = !isSearching && !target.matches("select");
+  const failed = "[data-stop=bad]";
+  if ((takesArrows && key === "ArrowDown") || (takesLetters && key === "j")) move(1);
+  else if ((takesArrows && key === "ArrowUp") || (takesLetters && key === "k")) move(-1);
+  else if (takesLetters && key === "f") (move(1, failed) ?? all(failed)[0])?.focus();
+  else if (takesLetters && key === "/") all("input[type=search]")[0]?.focus();
+  else return;
+  event.preventDefault();
+}
+
+/**
+ * Applies a theme, or with none the one that was chosen before.
+ * @param {string} [chosen]
+ */
+function applyTheme(chosen) {
+  let theme = chosen;
+  try {
+    if (chosen) localStorage.setItem(THEME_KEY, chosen);
+    else theme = localStorage.getItem(THEME_KEY) ?? undefined;
+  } catch {
+    // A page opened from a ticket may have no storage. The choice then lasts until it is closed.
+  }
+  if (theme) root.dataset["theme"] = theme;
+}
+
+function switchTheme() {
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  applyTheme((root.dataset["theme"] ?? preferred) === "dark" ? "light" : "dark");
+}
+
+// Before the first paint, so that the other theme never flashes.
+applyTheme();
+document.addEventListener("keydown", onKey);
+document.addEventListener("input", ({ target }) => {
+  const form = target instanceof Element && target.closest("#filters");
+  if (form instanceof HTMLFormElement) searchRuns(form);
+  else findSpans();
+});
+document.addEventListener("click", (event) => {
+  if (!(event.target instanceof Element)) return;
+  if (event.target.closest("#theme")) switchTheme();
+  const fragment = event.target.closest("a[href^='#span-']")?.getAttribute("href");
+  if (!fragment) return;
+  event.preventDefault();
+  history.replaceState(null, "", fragment);
+  reveal(fragment);
+});
+document.addEventListener("DOMContentLoaded", () => {
+  reveal(location.hash);
+  void keepLive();
+});

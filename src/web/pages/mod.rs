@@ -1,0 +1,190 @@
+//! Each page is a struct that its template in `../templates` reads.
+
+pub mod flows;
+mod graph;
+pub mod problem;
+pub mod report;
+pub mod run;
+pub mod runs;
+mod waterfall;
+
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::{RunEntry, assets};
+use crate::{
+    analysis::statistics::{Seconds, Share},
+    api::Phase,
+    model::{text::neutralise, time::Time, vcs::Vcs},
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Section {
+    Flows,
+    Runs,
+}
+
+/// What surrounds every page.
+pub struct Chrome {
+    namespace: String,
+    section: Section,
+    warnings: Vec<String>,
+    now: Time,
+    /// Set for a page that is a file of its own, and so has nothing to link to or ask.
+    inline: Option<Inline>,
+}
+
+struct Inline {
+    policy: String,
+    styles: &'static str,
+    script: &'static str,
+}
+
+impl Chrome {
+    pub fn served(namespace: &str, section: Section, warnings: Vec<String>, now: Time) -> Self {
+        Self { namespace: namespace.to_owned(), section, warnings, now, inline: None }
+    }
+
+    fn standalone(namespace: &str, now: Time) -> Self {
+        let inline = Inline { policy: assets::standalone_policy(), styles: assets::STYLES, script: assets::SCRIPT };
+        Self { inline: Some(inline), ..Self::served(namespace, Section::Runs, Vec::new(), now) }
+    }
+
+    fn is_served(&self) -> bool {
+        self.inline.is_none()
+    }
+}
+
+/// Names the colour and the icon of a state.
+fn tone(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Succeeded => "good",
+        Phase::Failed | Phase::TimedOut => "bad",
+        Phase::Running => "busy",
+        Phase::Waiting => "waiting",
+        Phase::Cancelled | Phase::Superseded => "stopped",
+        Phase::Pending => "pending",
+        Phase::Skipped => "skipped",
+    }
+}
+
+struct Badge {
+    tone: &'static str,
+    word: String,
+}
+
+impl From<Phase> for Badge {
+    fn from(phase: Phase) -> Self {
+        Self {
+            tone: tone(phase),
+            word: if phase == Phase::TimedOut { "Timed out".to_owned() } else { phase.to_string() },
+        }
+    }
+}
+
+/// An instant, in full and as an age.
+struct Moment {
+    exact: String,
+    age: String,
+}
+
+impl Moment {
+    fn new(time: Time, now: Time) -> Self {
+        let age = match now.since(time).0.as_secs() {
+            ..60 => "just now".to_owned(),
+            seconds @ ..3_600 => format!("{}m ago", seconds / 60),
+            seconds @ ..172_800 => format!("{}h ago", seconds / 3_600),
+            seconds => format!("{}d ago", seconds / 86_400),
+        };
+        Self { exact: time.0.strftime("%Y-%m-%d %H:%M:%S UTC").to_string(), age }
+    }
+}
+
+/// A source change. What is unknown is empty.
+struct Change {
+    commit: String,
+    /// The tag or branch, and the pull request.
+    reference: String,
+    title: String,
+}
+
+impl Change {
+    fn of(vcs: &Vcs) -> Self {
+        let pull_request = vcs.pull_request.as_ref().map(|number| format!("#{number}"));
+        let reference: Vec<String> = vcs.tag.clone().or(vcs.branch.clone()).into_iter().chain(pull_request).collect();
+        Self {
+            commit: neutralise(vcs.revision.as_deref().unwrap_or_default()).chars().take(7).collect(),
+            reference: neutralise(&reference.join(" ")),
+            title: neutralise(vcs.title.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+/// A position or a length in a chart, which stretches with the page.
+#[derive(Clone, Copy)]
+struct Percent(f64);
+
+impl Percent {
+    fn of(part: f64, whole: f64) -> Self {
+        Self((Share::of(part, whole).0 * 100.0).clamp(0.0, 100.0))
+    }
+}
+
+impl fmt::Display for Percent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.3}%", self.0)
+    }
+}
+
+/// One flow run in a chart of durations.
+struct Column {
+    href: String,
+    label: String,
+    tone: &'static str,
+    x: Percent,
+    y: Percent,
+    width: Percent,
+    height: Percent,
+}
+
+/// `runs` are newest first and stand from the right, in a chart of `slots` columns that is `top` seconds high.
+fn columns(runs: &[&RunEntry], slots: usize, top: f64, now: Time) -> Vec<Column> {
+    let slot = 100.0 / slots.max(1) as f64;
+    let column = |(from_right, run): (usize, &&RunEntry)| {
+        let seconds = run.period(now).map_or(0.0, |period| period.seconds());
+        let height = Percent(Percent::of(seconds, top).0.max(3.0));
+        Column {
+            href: run_href(&run.name),
+            label: format!("{}: {}, {}, {}", run.name, run.phase, Seconds(seconds), Moment::new(run.start, now).exact),
+            tone: tone(run.phase),
+            x: Percent(100.0 - slot * (from_right as f64 + 0.85)),
+            y: Percent(100.0 - height.0),
+            width: Percent(slot * 0.7),
+            height,
+        }
+    };
+    runs.iter().enumerate().rev().map(column).collect()
+}
+
+fn encoded(name: &str) -> impl fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(name, RESERVED)
+}
+
+fn run_href(name: &str) -> String {
+    format!("/runs/{}", encoded(name))
+}
+
+fn report_href(flow: &str) -> String {
+    format!("/reports/{}", encoded(flow))
+}
+
+fn runs_href(flow: &str) -> String {
+    format!("/runs?flow={}", encoded(flow))
+}
+
+/// Outside text with its line ends, but with nothing that could reorder the page.
+fn lines(text: &str) -> String {
+    text.lines().map(neutralise).collect::<Vec<_>>().join("\n")
+}

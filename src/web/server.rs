@@ -1,0 +1,162 @@
+//! The routes, and the guard in front of them.
+
+use std::{net::IpAddr, sync::Arc};
+
+use askama::Template;
+use axum::{
+    Router,
+    extract::{Path, Query, Request, State},
+    http::{HeaderValue, StatusCode, header, uri::Authority},
+    middleware::{self, Next},
+    response::{Html, IntoResponse, Response},
+    routing::get,
+};
+use futures::future::BoxFuture;
+use parking_lot::RwLock;
+use serde::Deserialize;
+
+use super::{
+    Index, TraceUrl, assets,
+    pages::{
+        Chrome, Section,
+        flows::FlowsPage,
+        problem::ProblemPage,
+        report::ReportPage,
+        run::RunPage,
+        runs::{Filter, RunsPage},
+    },
+};
+use crate::{api::FlowRun, model::time::Time};
+
+/// Reads one FlowRun as it is now, with the tasks of its running stages.
+pub trait FlowRuns: Send + Sync {
+    fn read<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<Option<FlowRun>>>;
+}
+
+pub struct Site {
+    pub namespace: String,
+    pub trace_url: Option<TraceUrl>,
+    pub index: RwLock<Index>,
+    pub flow_runs: Box<dyn FlowRuns>,
+}
+
+impl Site {
+    fn chrome(&self, section: Section) -> Chrome {
+        Chrome::served(&self.namespace, section, self.index.read().warnings(), Time(jiff::Timestamp::now()))
+    }
+}
+
+type Shared = State<Arc<Site>>;
+
+/// Only GET is routed, so nothing can be changed through the pages.
+pub fn router(site: Arc<Site>) -> Router {
+    let asset =
+        |kind: &'static str, text: &'static str| get(move || async move { ([(header::CONTENT_TYPE, kind)], text) });
+    Router::new()
+        .route("/", get(flows))
+        .route("/runs", get(runs))
+        .route("/runs/{name}", get(run))
+        .route("/reports/{flow}", get(report))
+        .route("/app.css", asset("text/css; charset=utf-8", assets::STYLES))
+        .route("/app.js", asset("text/javascript; charset=utf-8", assets::SCRIPT))
+        .route("/icon.svg", asset("image/svg+xml", assets::ICON))
+        .fallback(get(no_page))
+        .layer(middleware::from_fn(guard))
+        .with_state(site)
+}
+
+async fn guard(request: Request, next: Next) -> Response {
+    // Another site can point its own name at loopback, and its scripts could then read these pages.
+    let named = request.headers().get_all(header::HOST).iter().map(|host| host.to_str().unwrap_or_default());
+    let hosts: Vec<&str> = named.chain(request.uri().authority().map(Authority::as_str)).collect();
+    let mut response = if !hosts.is_empty() && hosts.into_iter().all(is_loopback) {
+        next.run(request).await
+    } else {
+        (StatusCode::FORBIDDEN, "flowtrace ui answers only as localhost, 127.0.0.1 or [::1]. Open one of those.\n")
+            .into_response()
+    };
+    for (name, value) in [
+        ("content-security-policy", assets::SERVED_POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        ("cross-origin-resource-policy", "same-origin"),
+        ("cache-control", "no-store"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// With any port, so that a tunnel works.
+fn is_loopback(host: &str) -> bool {
+    host.parse::<Authority>().is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        let is_ours = name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        is_ours && !host.contains('@')
+    })
+}
+
+fn show(status: StatusCode, page: &impl Template) -> Response {
+    match page.render() {
+        Ok(html) => (status, Html(html)).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("cannot draw the page: {error}\n")).into_response(),
+    }
+}
+
+async fn flows(State(site): Shared) -> Response {
+    let chrome = site.chrome(Section::Flows);
+    show(StatusCode::OK, &FlowsPage::new(chrome, &site.index.read()))
+}
+
+async fn runs(State(site): Shared, Query(filter): Query<Filter>) -> Response {
+    let chrome = site.chrome(Section::Runs);
+    show(StatusCode::OK, &RunsPage::new(chrome, &site.index.read(), filter))
+}
+
+#[derive(Deserialize)]
+struct View {
+    /// The id of the span that fills the waterfall.
+    zoom: Option<String>,
+}
+
+async fn run(State(site): Shared, Path(name): Path<String>, Query(view): Query<View>) -> Response {
+    let read = site.flow_runs.read(&name).await;
+    let chrome = site.chrome(Section::Runs);
+    match read {
+        Ok(Some(flow_run)) => {
+            let page = RunPage::draw(chrome, &flow_run, site.trace_url.as_ref(), view.zoom.as_deref());
+            page.map_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response(), |html| Html(html).into_response())
+        }
+        Ok(None) => show(StatusCode::NOT_FOUND, &ProblemPage::no_flow_run(chrome, &name, &site.index.read())),
+        Err(error) => show(StatusCode::BAD_GATEWAY, &ProblemPage::no_answer(chrome, &error)),
+    }
+}
+
+async fn report(State(site): Shared, Path(flow): Path<String>) -> Response {
+    let chrome = site.chrome(Section::Flows);
+    let index = site.index.read();
+    if index.flow_names().contains(flow.as_str()) {
+        show(StatusCode::OK, &ReportPage::new(chrome, &index, &flow))
+    } else {
+        show(StatusCode::NOT_FOUND, &ProblemPage::no_flow(chrome, &flow, &index))
+    }
+}
+
+async fn no_page(State(site): Shared) -> Response {
+    show(StatusCode::NOT_FOUND, &ProblemPage::no_page(site.chrome(Section::Flows)))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_loopback_names_are_hosts_of_ours() {
+        for host in ["localhost", "LocalHost:9000", "127.0.0.1:8484", "[::1]:8484"] {
+            assert!(super::is_loopback(host), "{host}");
+        }
+        for host in
+            ["", "example.com", "localhost.example.com", "127.0.0.1.example.com", "example.com@localhost", "0.0.0.0"]
+        {
+            assert!(!super::is_loopback(host), "{host}");
+        }
+    }
+}
