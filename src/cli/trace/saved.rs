@@ -24,9 +24,7 @@ const STAGES: usize = 2_000;
 const HOW_TO_SAVE: &str = "Save them with `kubectl get pipelineruns,taskruns,customruns -o yaml`";
 
 pub fn snapshots(objects: Vec<Value>, query: Option<&str>) -> anyhow::Result<Vec<Snapshot>> {
-    let (hooks, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(|object| hooks::vendor_of(object).is_some());
-    let hooks: Vec<_> = hooks.into_iter().filter_map(|hook| Some((hooks::vendor_of(&hook)?, hook))).collect();
-    let mut saved = Saved { remote: hooks::runs(&hooks)?, ..Saved::sort(objects)? };
+    let mut saved = Saved::read(objects)?;
     let query = query.map(lookup::normalise);
     let flow_runs = if saved.flow_runs.is_empty() {
         vec![saved.runs_as_stages(query.as_deref())?]
@@ -41,18 +39,17 @@ pub fn snapshots(objects: Vec<Value>, query: Option<&str>) -> anyhow::Result<Vec
     Ok(flow_runs.into_iter().map(snapshot).collect())
 }
 
-/// Every delivery in a file: its FlowRuns, or else its Tekton runs, joined where they share a chain.
+/// Every delivery in a file: its FlowRuns, or else its runs, joined where they share a chain.
 pub fn each_flow_run(objects: Vec<Value>, mut take: impl FnMut(FlowRun)) -> anyhow::Result<()> {
-    let mut saved = Saved::sort(objects)?;
+    let mut saved = Saved::read(objects)?;
     if !saved.flow_runs.is_empty() {
         return saved.flow_runs.into_iter().try_for_each(|object| decode_flow_run(&object).map(&mut take));
     }
     let mut chains: BTreeMap<(String, String), Vec<Run>> = BTreeMap::new();
-    for run in std::mem::take(&mut saved.top_level) {
-        let run = saved.reduce(&run, &Settings::default());
-        if run.created != Time::default() {
-            chains.entry((run.namespace.clone(), identity::chain_of_run(&run))).or_default().push(run);
-        }
+    let (remote, top_level) = (std::mem::take(&mut saved.remote), std::mem::take(&mut saved.top_level));
+    let runs = top_level.iter().map(|run| saved.reduce(run, &Settings::default())).chain(remote);
+    for run in runs.filter(|run| run.created != Time::default()) {
+        chains.entry((run.namespace.clone(), identity::chain_of_run(&run))).or_default().push(run);
     }
     if chains.is_empty() {
         bail!("it holds no FlowRun, and no PipelineRun that has run. Save them with `kubectl get flowruns -o json`");
@@ -74,6 +71,13 @@ struct Saved {
 }
 
 impl Saved {
+    fn read(objects: Vec<Value>) -> anyhow::Result<Self> {
+        let (hooks, objects): (Vec<_>, Vec<_>) =
+            objects.into_iter().partition(|object| hooks::vendor_of(object).is_some());
+        let hooks: Vec<_> = hooks.into_iter().filter_map(|hook| Some((hooks::vendor_of(&hook)?, hook))).collect();
+        Ok(Self { remote: hooks::runs(&hooks)?, ..Self::sort(objects)? })
+    }
+
     fn sort(objects: Vec<Value>) -> anyhow::Result<Self> {
         let mut saved = Self::default();
         let (mut runs, mut tasks): (Vec<PipelineRun>, Vec<TaskRun>) = Default::default();
