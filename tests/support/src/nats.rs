@@ -40,6 +40,15 @@ impl Nats {
         self.process = None;
     }
 
+    /// SIGSTOP: connections stay open, and nothing is answered.
+    pub fn pause(&self) {
+        self.process.iter().for_each(|process| process.signal(rustix::process::Signal::STOP));
+    }
+
+    pub fn resume(&self) {
+        self.process.iter().for_each(|process| process.signal(rustix::process::Signal::CONT));
+    }
+
     pub async fn restart(&mut self) {
         self.kill();
         let mut command = Command::new(&self.program);

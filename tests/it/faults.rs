@@ -1,0 +1,9 @@
+//! The guarantees under faults. `scene` takes deliveries through one flow, with a proxy between the operator and the
+//! API server; `witness` sees what really happens; `check` judges it.
+
+mod check;
+mod crashes;
+mod guards;
+mod mixes;
+pub mod scene;
+mod witness;
