@@ -150,10 +150,11 @@ impl Check<'_> {
         let outline = trace.without_waits().outline();
         self.that(outline == wanted, format!("2: its trace is\n{outline}"));
 
+        // Tekton's times have whole seconds, and the root also covers our own waits, which have more digits.
         let ends_with_the_flow = trace.iter().any(|root| {
             status["traceparent"] == format!("00-{}-{}-01", root.trace_id, root.span_id)
                 && status["completionTime"].is_string()
-                && root.end == time(&status["completionTime"])
+                && (0.0..1.0).contains(&root.end.duration_since(time(&status["completionTime"])).as_secs_f64())
         });
         self.that(ends_with_the_flow, format!("3: no root span ends at {}", status["completionTime"]));
     }

@@ -50,8 +50,8 @@ impl Call {
 
     /// Whether it asks to store something other than a Lease. Token reviews and dry runs store nothing.
     pub fn is_write(&self) -> bool {
-        !(matches!(self.verb, "get" | "list" | "watch") || self.is_dry_run)
-            && !matches!(self.resource.as_str(), "leases" | "tokenreviews")
+        let stores = matches!(self.verb, "create" | "update" | "patch" | "delete") && !self.is_dry_run;
+        stores && !matches!(self.resource.as_str(), "leases" | "tokenreviews")
     }
 
     pub fn is(&self, verb: &str, resource: &str) -> bool {
