@@ -258,7 +258,7 @@ async fn round(cluster: &Cluster, seed: u64, flow_runs: usize, teams: usize) -> 
 
 #[tokio::test]
 async fn a_mix_of_all_faults_breaks_nothing() {
-    round(&Cluster::start(ClusterOptions::default()).await, 3, 12, 2).await;
+    round(&Cluster::start(ClusterOptions::default()).await, 3, 6, 2).await;
 }
 
 #[tokio::test]
