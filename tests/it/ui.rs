@@ -136,16 +136,17 @@ async fn a_live_update_keeps_focus_scroll_and_open_details() {
     // A viewer may not read Tekton's objects, so the tasks of a running stage come only when it ends.
     browser.wait_until("$('#notices').innerText.includes('stage:test: Its tasks are not shown until it ends')").await;
     browser.click(".span.task summary").await;
-    let state = format!(
-        "[{FOCUSED_SPAN}, $$('details[open]').map((span) => span.id), Math.round(document.activeElement.getBoundingClientRect().top), window.isSamePage]"
-    );
+    let state = format!("[{FOCUSED_SPAN}, $$('details[open]').map((span) => span.id), window.isSamePage]");
     browser.eval("(window.isSamePage = true, document.activeElement.scrollIntoView({block: 'center'}))").await;
     assert_eq!(browser.eval("scrollY > 0").await, true);
-    let before = browser.eval(&state).await;
+    let top = async || browser.eval("document.activeElement.getBoundingClientRect().top").await.as_f64().unwrap();
+    let (before, top_before) = (browser.eval(&state).await, top().await);
 
     world.tekton.release(&world.stage_run("test").await);
     browser.wait_until("$('#heading .badge').innerText.includes('Succeeded') && !$('.live')").await;
     assert_eq!(browser.eval(&state).await, before);
+    // The note above the row has gone. Scrolling is by whole pixels.
+    assert!((top().await - top_before).abs() < 2.0, "the row moved from {top_before} to {}", top().await);
     assert_eq!(browser.eval("$$('.span.stage.good').length").await, 3);
 
     browser.open(&ui.url).await;

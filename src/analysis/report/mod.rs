@@ -31,9 +31,10 @@ const ENOUGH: usize = 5;
 /// With fewer samples than this, a 95th percentile is little more than the slowest.
 const ENOUGH_FOR_P95: usize = 20;
 
-pub const DEFINITIONS: [(&str, &str); 12] = [
+pub const DEFINITIONS: [(&str, &str); 13] = [
     ("Median, p95", "Of the runs that succeeded, from start to end, with waits and retries."),
     ("Critical path", "Its share of the time on the chain that set the length of the flow runs that succeeded."),
+    ("Handover", "The time from the end of one stage or task to the start of the next."),
     ("Queue", "The median wait for a concurrency slot or a pending run (stage), or for a pod or runner (task)."),
     ("Failed", "Failures and timeouts, out of the runs that succeeded or failed."),
     ("Retried", "Runs that took more than one attempt, out of the same."),

@@ -51,9 +51,22 @@ async function refresh() {
   const [shown, wanted] = [document.querySelector("main"), page.querySelector("main")];
   // The search may have changed while the answer was on its way.
   if (!shown || !wanted || location.href.split("#")[0] !== address) return;
-  morph(shown, wanted);
+  holdingFocusStill(() => {
+    morph(shown, wanted);
+    findSpans();
+  });
   document.title = page.title;
-  findSpans();
+}
+
+/**
+ * Keeps the focused row where it is on the screen, whatever `change` adds or removes above it.
+ * @param {() => void} change
+ */
+function holdingFocusStill(change) {
+  const row = document.activeElement?.closest("[data-stop]");
+  const top = row?.getBoundingClientRect().top ?? -1;
+  change();
+  if (row?.isConnected && top >= 0 && top < innerHeight) scrollBy(0, row.getBoundingClientRect().top - top);
 }
 
 async function keepLive() {
@@ -113,6 +126,13 @@ function move(step, selector = "[data-stop]") {
   return next;
 }
 
+/** @param {Event} event */
+function onFilter({ target }) {
+  const form = target instanceof Element && target.closest("#filters");
+  if (form instanceof HTMLFormElement) searchRuns(form);
+  else findSpans();
+}
+
 /** @param {KeyboardEvent} event */
 function onKey(event) {
   const { target, key } = event;
@@ -153,11 +173,8 @@ function switchTheme() {
 // Before the first paint, so that the other theme never flashes.
 applyTheme();
 document.addEventListener("keydown", onKey);
-document.addEventListener("input", ({ target }) => {
-  const form = target instanceof Element && target.closest("#filters");
-  if (form instanceof HTMLFormElement) searchRuns(form);
-  else findSpans();
-});
+document.addEventListener("input", onFilter);
+document.addEventListener("change", onFilter);
 document.addEventListener("click", (event) => {
   if (!(event.target instanceof Element)) return;
   if (event.target.closest("#theme")) switchTheme();

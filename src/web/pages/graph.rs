@@ -96,6 +96,7 @@ fn node(flow_run: &FlowRun, name: &str, path: &[Segment], now: Time) -> Node {
         _ => state.word.clone(),
     };
     let environment = flow_run.spec.definition.stage(name).and_then(|stage| stage.environment.as_deref());
+    let environment = environment.filter(|there| *there != name);
     let detail = environment.map_or(progress.clone(), |there| format!("{progress} · {}", clip(&neutralise(there), 16)));
     let label = clip(&neutralise(name), 28);
     Node {

@@ -151,6 +151,7 @@ struct Column {
 /// `runs` are newest first and stand from the right, in a chart of `slots` columns that is `top` seconds high.
 fn columns(runs: &[&RunEntry], slots: usize, top: f64, now: Time) -> Vec<Column> {
     let slot = 100.0 / slots.max(1) as f64;
+    let width = (slot * 0.7).min(4.0);
     let column = |(from_right, run): (usize, &&RunEntry)| {
         let seconds = run.period(now).map_or(0.0, |period| period.seconds());
         let height = Percent(Percent::of(seconds, top).0.max(3.0));
@@ -158,9 +159,9 @@ fn columns(runs: &[&RunEntry], slots: usize, top: f64, now: Time) -> Vec<Column>
             href: run_href(&run.name),
             label: format!("{}: {}, {}, {}", run.name, run.phase, Seconds(seconds), Moment::new(run.start, now).exact),
             tone: tone(run.phase),
-            x: Percent(100.0 - slot * (from_right as f64 + 0.85)),
+            x: Percent(100.0 - slot * (from_right as f64 + 0.5) - width / 2.0),
             y: Percent(100.0 - height.0),
-            width: Percent(slot * 0.7),
+            width: Percent(width),
             height,
         }
     };

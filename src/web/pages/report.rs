@@ -13,9 +13,8 @@ use crate::{
     web::{Index, RunEntry},
 };
 
-/// How many flow runs the chart of durations holds, and how few it leaves room for.
+/// How many flow runs the chart of durations holds.
 const MOST_COLUMNS: usize = 80;
-const FEWEST_COLUMNS: usize = 20;
 
 #[derive(Template)]
 #[template(path = "report.html")]
@@ -57,7 +56,7 @@ impl ReportPage {
         let timings = report.stages.iter().flat_map(|stage| stage.tasks.iter().chain([&stage.own]));
         Self {
             runs_href: runs_href(flow),
-            columns: columns(&shown, shown.len().max(FEWEST_COLUMNS), top, chrome.now),
+            columns: columns(&shown, shown.len(), top, chrome.now),
             top: Seconds(top),
             median_y: report.duration.map(|spread| Percent(100.0 - Percent::of(spread.median.0, top).0)),
             first_shown: shown.last().map(|run| Moment::new(run.start, chrome.now)),
