@@ -201,9 +201,9 @@ async fn published(nats: &Nats) -> Vec<Value> {
 
 /// Deliveries go on until every blow is dealt and there are `flow_runs` of them. One outlet is out throughout, so
 /// a stage or a destination that waits for it never gets there. Returns how many flow runs there were.
-async fn round(cluster: &Cluster, seed: u64, flow_runs: usize, teams: usize) -> usize {
+async fn round(cluster: &Cluster, seed: u64, flow_runs: usize, teams: usize, lease: &str) -> usize {
     let (mut dice, nats, began) = (Dice(seed), Nats::start(&[]).await, Instant::now());
-    let values = json!({"leaseDuration": "6s", "nats": {"url": nats.as_ref().map(Nats::url).unwrap_or_default()}});
+    let values = json!({"leaseDuration": lease, "nats": {"url": nats.as_ref().map(Nats::url).unwrap_or_default()}});
     let (scene, replicas) = Scene::start(cluster.namespace("mix").await, values, 2).await;
     for replica in &replicas {
         let mut dice = dice.fork();
@@ -258,7 +258,7 @@ async fn round(cluster: &Cluster, seed: u64, flow_runs: usize, teams: usize) -> 
 
 #[tokio::test]
 async fn a_mix_of_all_faults_breaks_nothing() {
-    round(&Cluster::start(ClusterOptions::default()).await, 3, 6, 2).await;
+    round(&Cluster::start(ClusterOptions::default()).await, 3, 6, 2, "6s").await;
 }
 
 #[tokio::test]
@@ -268,7 +268,7 @@ async fn many_mixes_break_nothing() {
     let (mut seed, wanted) = (setting("FAULTS_SEED"), setting("FAULTS_FLOW_RUNS") as usize);
     let (cluster, mut done) = (Cluster::start(ClusterOptions::default()).await, 0);
     while done < wanted {
-        done += round(&cluster, seed, FLOW_RUNS_PER_ROUND.min(wanted - done), 10).await;
+        done += round(&cluster, seed, FLOW_RUNS_PER_ROUND.min(wanted - done), 10, "15s").await;
         seed = seed.wrapping_add(1);
     }
     println!("{done} flow runs, and no finding");
