@@ -87,7 +87,7 @@ impl fmt::Display for Share {
         f.pad(&match self.0 * 100.0 {
             percent if percent > 0.0 && percent < 1.0 => "<1%".to_owned(),
             percent if percent > 99.0 && percent < 99.999_999 => ">99%".to_owned(),
-            percent => format!("{}%", percent.round()),
+            percent => format!("{}%", percent.round_ties_even()),
         })
     }
 }

@@ -117,6 +117,8 @@ async fn an_outage_lasts_from_its_first_failure_to_the_next_success() {
         run["status"]["stages"][3] = json!({"name": "rollback", "phase": "Skipped"});
         run
     };
+    let only_failures = report(&[unmended(0)]).await;
+    assert_eq!([&only_failures["duration"], &only_failures["stages"][0]["criticalPathShare"]], [&Value::Null; 2]);
     let report = report(&[unmended(0), unmended(1), flow_run(2, 60, 100, Story::Passes), unmended(3)]).await;
     let prod = &report["environments"][0];
     assert_eq!(prod["timeToRestore"], spread(1, 172_800.0, 172_800.0));

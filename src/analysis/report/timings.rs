@@ -26,7 +26,8 @@ pub struct Timing {
     pub name: String,
     pub duration: Option<Spread>,
     pub queue: Option<Spread>,
-    pub critical_path_share: Share,
+    /// `None` until a flow run has succeeded.
+    pub critical_path_share: Option<Share>,
     pub failed: Rate,
     pub retried: Rate,
     /// The durations of its successes, oldest first.
@@ -61,7 +62,7 @@ impl Tally {
             name: name.to_owned(),
             duration: Spread::of(&self.history),
             queue: Spread::of(&self.queue),
-            critical_path_share: Share::of(self.on_path, whole_path),
+            critical_path_share: (whole_path > 0.0).then(|| Share::of(self.on_path, whole_path)),
             failed: self.failed,
             retried: self.retried,
             history: self.history,

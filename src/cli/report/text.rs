@@ -59,7 +59,7 @@ fn timings(report: &Report, screen: Screen) -> Vec<String> {
             timing.failed.of.to_string(),
             or_dash(timing.duration.map(|spread| spread.median)),
             or_dash(timing.duration.map(|spread| spread.p95)),
-            timing.critical_path_share.to_string(),
+            timing.critical_path_share.map_or("–".to_owned(), |share| share.to_string()),
             or_dash(timing.queue.map(|spread| spread.median)),
             timing.failed.to_string(),
             timing.retried.to_string(),
