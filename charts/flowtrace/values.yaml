@@ -60,6 +60,8 @@ service:
 sink: ""
 # URL prefixes that Flows may name as their own sinks, trace backends and CI systems.
 allowUrls: []
+# How often GitLab and CircleCI are asked about their pipelines, where a Flow has a token. From 1s to 1h.
+pollInterval: 30s
 # The Tekton Dashboard's address. Spans and events then link to their runs.
 dashboardUrl: ""
 # Keeps a finalizer on each run until its outcome is recorded. False lets a pruner win that race.

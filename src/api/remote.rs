@@ -19,7 +19,7 @@ pub struct RemoteTrigger {
     /// The base URL of a self-hosted server, which the operator's --allow-url must cover.
     #[serde(default, skip_serializing_if = "is_default")]
     pub url: Option<String>,
-    /// CircleCI only: the workflow whose end is the stage's. Default: all of them, or without a token the first to end.
+    /// CircleCI only: the workflow whose end is the stage's. Default: all of them, which needs tokenSecret.
     #[serde(default, skip_serializing_if = "is_default")]
     pub workflow: Option<String>,
     /// The webhook's secret. For GitLab, its secret token or its signing token.

@@ -31,12 +31,12 @@ impl Retried {
     pub fn of(earlier: &FlowRun, stage: &str, report: &Report) -> Option<Self> {
         let attempt = earlier.stages().iter().find(|status| status.name == stage)?.attempts.last()?;
         // The stage may have ended first, by a timeout for instance. Then the pipeline only went on.
-        let has_ended = earlier
+        let ended = earlier
             .spec
             .pipelines
             .iter()
-            .any(|pipeline| pipeline.stage == stage && pipeline.end_learned_time.is_some());
-        (has_ended && report.is_retry_of_ended(attempt.completion_time?)).then(|| Self {
+            .find(|pipeline| pipeline.stage == stage && pipeline.end_learned_time.is_some())?;
+        ended.report.is_retried_in(report, attempt.completion_time?).then(|| Self {
             chain: ids::derived_chain_id(&["retry", &report.uid, &earlier.spec.chain_id]),
             earlier_root: earlier.spec.opening.as_ref().map(|opening| opening.traceparent.clone()).unwrap_or_default(),
         })

@@ -20,7 +20,7 @@ const UNSTARTED_GRACE: Duration = Duration::seconds(2);
 /// Status that a stage which has not ended may still need, besides its timeline.
 const STAGE_RESERVE: usize = 4 * 1024;
 const CREATE_DELAYED: &str = "CreateDelayed";
-const RUN_REFUSED: &str = "RunRefused";
+pub(super) const RUN_REFUSED: &str = "RunRefused";
 
 impl<'a> Pass<'a> {
     pub(super) fn has_open_attempt(&self, index: usize) -> bool {

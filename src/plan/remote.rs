@@ -3,11 +3,9 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use super::{
     RunState,
-    attempts::within_limit,
+    attempts::{RUN_REFUSED, within_limit},
     pass::Pass,
     scope::{fill, render_text},
 };
@@ -16,7 +14,7 @@ use crate::{
     expr::Template,
     model::{
         ids, limits,
-        remote::{Reference, Report, StartRequest},
+        remote::{CLOCK_SKEW, LONGEST_START, Reference, Report, StartRequest},
         run::{Run, Values},
         text,
         time::Time,
@@ -64,8 +62,8 @@ pub fn runs(flow_run: &FlowRun) -> BTreeMap<(String, u32), RunState> {
 pub fn run(flow_run: &FlowRun, pipeline: &RemotePipeline) -> Run {
     let (stage, report) = (flow_run.spec.definition.stage(&pipeline.stage), &pipeline.report);
     let is_told = report.context.traceparent.is_some() || stage.is_some_and(Stage::passes_context);
-    let own_trace =
-        TraceParent::new(ids::trace_of_chain(&report.own_chain()), ids::span_id(&["pipeline", &report.uid]));
+    let chain = report.context.chain_id.clone().unwrap_or_else(|| report.own_chain());
+    let own_trace = TraceParent::new(ids::trace_of_chain(&chain), ids::span_id(&["pipeline", &report.uid]));
     let is_apart = !is_told && flow_run.root().is_some_and(|root| root.trace_id != own_trace.trace_id);
     Run {
         end_learned: pipeline.end_learned_time,
@@ -78,6 +76,28 @@ pub fn run(flow_run: &FlowRun, pipeline: &RemotePipeline) -> Run {
 pub fn is_frozen(flow_run: &FlowRun, stage: &str, attempt: u32) -> bool {
     flow_run.stages().iter().find(|status| status.name == stage).is_some_and(|status| {
         status.phase.has_ended() || status.attempts.iter().any(|known| known.number == attempt && known.has_ended())
+    })
+}
+
+/// Whether a stage starts pipelines of the project that `report` is of.
+pub fn starts_project(stage: &Stage, report: &Report) -> bool {
+    stage.access().filter(|_| stage.run.is_some()).is_some_and(|access| {
+        access.vendor == report.vendor && access.vendor.same_project(&access.project, &report.project)
+    })
+}
+
+/// Whether a pipeline may be the one of an attempt that never learned which it had started.
+pub fn may_have_started(flow_run: &FlowRun, report: &Report) -> bool {
+    let Some(created) = report.created else { return false };
+    let stages = flow_run.spec.definition.stages.iter().zip(flow_run.stages());
+    stages.filter(|(stage, _)| starts_project(stage, report)).any(|(_, status)| {
+        status.attempts.iter().any(|attempt| {
+            let is_it = |known: &RemotePipeline| known.stage == status.name && known.attempt == attempt.number;
+            attempt.reason != RUN_REFUSED
+                && !flow_run.spec.pipelines.iter().any(is_it)
+                && created >= attempt.start_time - CLOCK_SKEW
+                && attempt.completion_time.is_none_or(|ended| created <= ended + LONGEST_START)
+        })
     })
 }
 
@@ -143,13 +163,12 @@ impl Pass<'_> {
             }),
             marker: ids::run_name(flow_run.uid(), &stage.name, attempt),
         };
+        // Variables are left out, since they may be secret. Inputs and parameters are not.
         let mut templated = Values::new();
         if let Some(gitlab) = &run.gitlab {
             request.reference = Some(Reference::Branch(reference("ref", &gitlab.reference)?));
             for (name, source) in &gitlab.variables {
-                let value = text(&format!("variable {name:?}"), source)?;
-                templated.extend(Template::is_in(source).then(|| (name.clone(), Value::from(value.clone()))));
-                request.variables.insert(name.clone(), value);
+                request.variables.insert(name.clone(), text(&format!("variable {name:?}"), source)?);
             }
         }
         if let Some(circleci) = &run.circleci {

@@ -33,6 +33,7 @@
 - --lease-name={{ .Release.Name }}
 - --lease-duration={{ .Values.leaseDuration }}
 - --hold-runs={{ .Values.holdRuns }}
+- --poll-interval={{ .Values.pollInterval }}
 - --log-format={{ .Values.log.format }}
 - {{ print "--token-audience=" .Values.intake.tokenAudience | quote }}
 - {{ print "--step-events-url=" (.Values.steps.eventsUrl | default (include "flowtrace.intakeUrl" .)) | quote }}

@@ -76,6 +76,7 @@ impl Cluster {
 
     async fn fill_running_stages(&self, flow_run: &mut FlowRun) {
         let settings = flow_run.spec.settings.clone();
+        stages::show_remote_progress(flow_run);
         for attempt in stages::running_attempts(flow_run) {
             match self.run_with_family(&attempt.pipeline_run).await {
                 Ok(Some((run, family))) => stages::show_progress(attempt, tekton::reduce(&run, &family, &settings)),

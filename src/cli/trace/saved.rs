@@ -161,6 +161,7 @@ impl Saved {
         let runs: HashMap<_, _> = top_level.iter().map(|run| (place(&run.metadata), run)).collect();
         for flow_run in &mut flow_runs {
             let (namespace, settings) = (flow_run.namespace().to_owned(), flow_run.spec.settings.clone());
+            stages::show_remote_progress(flow_run);
             for attempt in stages::running_attempts(flow_run) {
                 match runs.get(&(namespace.clone(), attempt.pipeline_run.clone())) {
                     Some(run) => stages::show_progress(attempt, self.reduce(run, &settings)),

@@ -3,14 +3,31 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::{
-    api::{Attempt, FORMAT_VERSION, FlowRun, FlowRunSpec, FlowRunStatus, Phase, Stage, StageStatus, names},
+    api::{
+        Attempt, FORMAT_VERSION, FlowRun, FlowRunSpec, FlowRunStatus, Phase, RemotePipeline, Stage, StageStatus, names,
+    },
     model::run::Run,
-    plan::identity,
+    plan::{identity, remote},
 };
 
+/// Those that are PipelineRuns.
 pub fn running_attempts(flow_run: &mut FlowRun) -> impl Iterator<Item = &mut Attempt> {
     let stages = flow_run.status.iter_mut().flat_map(|status| &mut status.stages);
-    stages.flat_map(|stage| &mut stage.attempts).filter(|attempt| !attempt.has_ended())
+    stages.flat_map(|stage| &mut stage.attempts).filter(|attempt| !attempt.has_ended() && attempt.vendor.is_none())
+}
+
+/// What is known of a running GitLab or CircleCI pipeline is in the FlowRun itself.
+pub fn show_remote_progress(flow_run: &mut FlowRun) {
+    let run_of =
+        |pipeline: &RemotePipeline| ((pipeline.stage.clone(), pipeline.attempt), remote::run(flow_run, pipeline));
+    let mut runs: HashMap<_, _> = flow_run.spec.pipelines.iter().map(run_of).collect();
+    for stage in flow_run.status.iter_mut().flat_map(|status| &mut status.stages) {
+        for attempt in stage.attempts.iter_mut().filter(|attempt| !attempt.has_ended()) {
+            if let Some(run) = runs.remove(&(stage.name.clone(), attempt.number)) {
+                show_progress(attempt, run);
+            }
+        }
+    }
 }
 
 /// Gives an attempt that has not ended the tasks that its run has so far.

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 
 use super::reports::Fate;
 use crate::{
-    api::{self, Access},
+    api::{self, Access, Stage},
     controller::{leader::Leader, rows::FlowRow},
     model::{limits, time::Time},
     plan::matching::Miss,
-    providers::remote::RemoteError,
+    providers::remote::{Client, Listed, RemoteError},
     store::{self, Key},
 };
 
@@ -37,8 +37,14 @@ impl Leader {
             let sent = scouts.entry(flow.clone()).or_default();
             if !sent.contains(&access) {
                 sent.push(access.clone());
-                let scout =
-                    Scout { leader: self.clone(), flow: flow.clone(), access, since: None, undecided: BTreeSet::new() };
+                let scout = Scout {
+                    leader: self.clone(),
+                    flow: flow.clone(),
+                    access,
+                    since: None,
+                    seen: HashMap::new(),
+                    undecided: BTreeSet::new(),
+                };
                 self.spawn_side_task(futures::FutureExt::map(
                     self.outbox.closing.clone().run_until_cancelled_owned(scout.run()),
                     drop,
@@ -54,6 +60,8 @@ struct Scout {
     access: Access,
     /// When the last complete look began.
     since: Option<Time>,
+    /// When each pipeline of the last list had changed, if it has been read since.
+    seen: HashMap<String, Option<Time>>,
     undecided: BTreeSet<String>,
 }
 
@@ -61,15 +69,11 @@ impl Scout {
     async fn run(mut self) {
         while let Some(flow) = self.flow_or_resign() {
             let mut pause = self.leader.shared.config.poll_interval;
-            if let Err(error) = Box::pin(self.look(flow)).await {
+            if let Err(error) = Box::pin(self.look(&flow)).await {
                 if let RemoteError::Retry { after: Some(after), .. } = &error {
                     pause = pause.max(after.0.min(Duration::from_secs(3600)));
                 }
-                let miss = Miss::new(
-                    "PollFailed",
-                    format!("Lost webhooks of {} are not covered: {error}", self.access.project),
-                );
-                self.leader.shared.ignored.note_trouble(&self.flow, self.access.vendor.as_str(), miss);
+                self.complain(&error);
             }
             tokio::time::sleep(pause).await;
         }
@@ -85,36 +89,83 @@ impl Scout {
         flow
     }
 
-    async fn look(&mut self, flow: Arc<FlowRow>) -> Result<(), RemoteError> {
-        let (shared, namespace, began) = (&self.leader.shared, &self.flow.namespace, store::now());
-        let (project, turns) = (&self.access.project, self.leader.followers.turns(namespace));
-        let _turn = turns.acquire().await;
-        let client = shared.remote_client(namespace, &self.access).await?;
+    fn complain(&self, error: &RemoteError) {
+        let miss =
+            Miss::new("PollFailed", format!("Lost webhooks of {} are not covered: {error}", self.access.project));
+        self.leader.shared.ignored.note_trouble(&self.flow, self.access.vendor.as_str(), miss);
+    }
+
+    async fn call<T>(&self, request: impl AsyncFnOnce(Client) -> Result<T, RemoteError>) -> Result<T, RemoteError> {
+        self.leader.call_remote(&self.flow.namespace, &self.access, request).await
+    }
+
+    async fn look(&mut self, flow: &FlowRow) -> Result<(), RemoteError> {
+        let began = store::now();
         let oldest = api::created(&flow.flow.metadata).max(began - limits::OPENER_AGE);
-        let recent = client.recent(project, self.since.map_or(oldest, |since| since.max(oldest))).await?;
-        let earlier: Vec<String> = self.undecided.iter().filter(|id| !recent.contains(id)).cloned().collect();
-        for id in earlier.into_iter().chain(recent) {
-            // The first look reaches back a day, most of which is known.
-            let holder = shared.holder_of(namespace, &self.access.vendor.chain_of_pipeline(&self.access.url, &id));
-            self.undecided.remove(&id);
-            if holder.is_some() && self.since.is_none() {
-                continue;
-            }
-            let report = match client.read(project, &id).await {
-                Err(RemoteError::NotFound(_)) => continue,
-                read => read?,
-            };
-            let fate = shared.take_report(&self.leader.cluster, namespace, std::slice::from_ref(&flow), &report).await;
-            let fate = fate.map_err(|_| RemoteError::Retry {
-                cause: "the API server cannot store a pipeline now".to_owned(),
-                after: None,
-            })?;
-            let may_change = matches!(fate, Fate::Busy(_)) || fate == Fate::Passed && report.ending(true).is_none();
-            if may_change && report.created >= Some(began - limits::OPENER_AGE) && self.undecided.len() < UNDECIDED {
-                self.undecided.insert(id);
+        let since = self.since.map_or(oldest, |since| since.max(oldest));
+        let recent = self.call(async |client| client.recent(&self.access.project, since).await).await?;
+        self.seen.retain(|id, changed| recent.iter().any(|listed| listed.id == *id && listed.changed == *changed));
+        for id in self.undecided.clone() {
+            self.visit(id).await?;
+        }
+        for listed in recent {
+            if !self.seen.contains_key(&listed.id) && !self.undecided.contains(&listed.id) && !self.is_settled(&listed)
+            {
+                self.visit(listed.id.clone()).await?;
+                self.seen.insert(listed.id, listed.changed);
             }
         }
         self.since = Some(began);
         Ok(())
+    }
+
+    /// The first look reaches back a day, and most of that has not changed since its flow run ended.
+    fn is_settled(&self, listed: &Listed) -> bool {
+        let uid = self.access.vendor.chain_of_pipeline(&self.access.url, &listed.id);
+        let ended = self.leader.shared.holder_of(&self.flow.namespace, &uid).and_then(|holder| holder.ended);
+        self.since.is_none() && ended.is_some_and(|ended| listed.changed <= Some(ended))
+    }
+
+    async fn visit(&mut self, id: String) -> Result<(), RemoteError> {
+        let may_change = match self.call(async |client| client.read(&self.access.project, &id).await).await {
+            Ok(report) => {
+                let (leader, flows) = (&self.leader, self.flows_of_project());
+                let fate = leader.shared.take_report(&leader.cluster, &self.flow.namespace, &flows, &report).await;
+                let cause = "the API server cannot store a pipeline now".to_owned();
+                let is_open = match fate.map_err(|_| RemoteError::Retry { cause, after: None })? {
+                    Fate::Taken => false,
+                    Fate::Passed => report.ending(true).is_none(),
+                    Fate::Unclear | Fate::Busy(_) => true,
+                };
+                is_open && report.created >= Some(store::now() - limits::OPENER_AGE)
+            }
+            Err(RemoteError::NotFound(_)) => false,
+            // One pipeline that cannot be read must not hide those after it.
+            Err(error @ RemoteError::Refused(_)) => {
+                self.complain(&error);
+                false
+            }
+            Err(error) => return Err(error),
+        };
+        self.undecided.remove(&id);
+        if may_change && self.undecided.len() < UNDECIDED {
+            self.undecided.insert(id);
+        }
+        Ok(())
+    }
+
+    /// Those that its webhook would have reached, so that the same Flow owns a pipeline however it is found.
+    fn flows_of_project(&self) -> Vec<Arc<FlowRow>> {
+        let Access { vendor, url, project, .. } = &self.access;
+        let watches = |stage: &Stage| {
+            stage.remote_trigger().is_some_and(|(of, trigger)| {
+                of == *vendor
+                    && vendor.same_project(&trigger.project, project)
+                    && trigger.url.as_deref().unwrap_or(vendor.default_url()) == url
+            })
+        };
+        let mut flows = self.leader.shared.flows.within(Some(&self.flow.namespace));
+        flows.retain(|flow| flow.flow.spec.stages.iter().any(watches));
+        flows
     }
 }

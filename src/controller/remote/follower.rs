@@ -13,7 +13,7 @@ use crate::{
     api::{Access, FlowRun, FlowRunStatus},
     controller::{leader::Leader, queue::Work},
     model::{
-        remote::{Report, StartRequest},
+        remote::{LONGEST_START, Report, StartRequest},
         text,
         time::Time,
     },
@@ -26,8 +26,6 @@ use crate::{
 };
 
 const FIRST_POLL: Duration = Duration::from_secs(1);
-/// A server may work on a request for a minute, so only then does an empty list mean anything.
-const SEARCH: Duration = Duration::from_secs(65);
 /// How long a cancellation is tried after its flow run has stopped asking for it.
 const LAST_EFFORT: Duration = Duration::from_secs(300);
 const CALLS_PER_NAMESPACE: usize = 8;
@@ -104,16 +102,15 @@ impl Leader {
             let mut post = earlier.remove(&attempt).unwrap_or_default();
             match &post.task {
                 Some(sender) => {
-                    drop(sender.send_if_modified(|current| std::mem::replace(current, task.clone()) != task))
+                    sender.send_if_modified(|current| std::mem::replace(current, task.clone()) != task);
                 }
                 None => {
                     let may_send = matches!(&task, Task::Start { decided, .. } if post.unsent.take() == Some(*decided));
                     let (sender, task) = watch::channel(task);
                     post.task = Some(sender);
                     let (leader, key, uid) = (self.clone(), Key::of(&flow_run.metadata), flow_run.uid().to_owned());
-                    let turns = self.followers.turns(&key.namespace);
                     self.spawn_side_task(
-                        Follower { leader, key, uid, attempt: attempt.clone(), access, task, turns }.run(may_send),
+                        Follower { leader, key, uid, attempt: attempt.clone(), access, task }.run(may_send),
                     );
                 }
             }
@@ -129,7 +126,6 @@ struct Follower {
     attempt: AttemptOf,
     access: Access,
     task: watch::Receiver<Task>,
-    turns: Arc<tokio::sync::Semaphore>,
 }
 
 impl Follower {
@@ -156,8 +152,7 @@ impl Follower {
     }
 
     async fn call<T>(&self, request: impl AsyncFnOnce(Client) -> Result<T, RemoteError>) -> Result<T, RemoteError> {
-        let _turn = self.turns.acquire().await;
-        request(self.leader.shared.remote_client(&self.key.namespace, &self.access).await?).await
+        self.leader.call_remote(&self.key.namespace, &self.access, request).await
     }
 
     /// Waits as the server asked, or else a little longer each time.
@@ -207,7 +202,7 @@ impl Follower {
     /// After a lost reply the pipeline is looked for, and never asked for again.
     async fn search(&self, request: &StartRequest, decided: Time, lost: &str) -> Option<Report> {
         self.report(Some(RunState::Delayed(format!("{lost}, so it is being looked for"))), None);
-        let (deadline, mut backoff) = (Instant::now() + SEARCH, FIRST_POLL);
+        let (deadline, mut backoff) = (Instant::now() + LONGEST_START.0, FIRST_POLL);
         let doubt = loop {
             let is_last = Instant::now() >= deadline;
             let error = match self.call(async |client| client.find_started(request, decided).await).await {
@@ -253,6 +248,10 @@ impl Follower {
             let error = match read.await {
                 Ok((report, uncancelled)) => {
                     self.keep(&report).await;
+                    // A stage that has ended stores no more, so its order would stand and cancel a person's retry.
+                    if is_cancelling && report.ending(true).is_some() {
+                        return;
+                    }
                     uncancelled
                 }
                 Err(error) => Some(error),
@@ -267,14 +266,26 @@ impl Follower {
         }
     }
 
+    /// Cancels until the pipeline has ended, since CircleCI may add a workflow later.
     async fn last_effort(&self, id: &str) {
-        let (deadline, mut backoff) = (Instant::now() + LAST_EFFORT, FIRST_POLL);
-        while let Err(error) = self.call(async |client| client.cancel(&self.access.project, id).await).await {
-            if Instant::now() > deadline || !matches!(error, RemoteError::Retry { .. }) {
-                return tracing::warn!(flow_run = %self.key, pipeline = id, "a pipeline was not cancelled: {error}");
+        let (project, deadline, mut backoff) = (&self.access.project, Instant::now() + LAST_EFFORT, FIRST_POLL);
+        let cause = loop {
+            let has_ended = self.call(async |client| {
+                client.cancel(project, id).await?;
+                Ok(client.read(project, id).await?.ending(true).is_some())
+            });
+            let error = match has_ended.await {
+                Ok(true) => return,
+                Ok(false) => None,
+                Err(error @ RemoteError::Retry { .. }) => Some(error),
+                Err(error) => break error.to_string(),
+            };
+            let pause = tokio::time::sleep(self.pause(&mut backoff, error.as_ref()));
+            if Instant::now() > deadline || self.leader.outbox.closing.run_until_cancelled(pause).await.is_none() {
+                break error.map_or_else(|| "it has not ended yet".to_owned(), |error| error.to_string());
             }
-            tokio::time::sleep(self.pause(&mut backoff, Some(&error))).await;
-        }
+        };
+        tracing::warn!(flow_run = %self.key, pipeline = id, "a cancelled pipeline may still run: {cause}");
     }
 
     /// Stores a report, however long that takes. Returns false if the FlowRun is gone.

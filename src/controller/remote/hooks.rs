@@ -87,7 +87,11 @@ impl HookInbox for Controller {
             return Ok(());
         }
         match self.take_report(&self.cluster, namespace, &trusting, &report).await {
-            Ok(Fate::Taken | Fate::Passed) => Ok(()),
+            // CircleCI sends it again. GitLab does not, and turns off a webhook that keeps failing.
+            Ok(Fate::Unclear) if vendor == Vendor::CircleCi => {
+                Err(Refusal::Busy("it is not known yet whether a Flow started this pipeline".to_owned()))
+            }
+            Ok(Fate::Taken | Fate::Passed | Fate::Unclear) => Ok(()),
             Ok(Fate::Busy(message)) => Err(Refusal::Busy(message)),
             Err(error) => Err(self.cannot_store(namespace, &error)),
         }

@@ -9,13 +9,26 @@ mod reports;
 pub use discovery::Scouts;
 pub use follower::Followers;
 
-use super::Controller;
+use super::{Controller, leader::Leader};
 use crate::{
     api::Access,
     export,
     providers::remote::{Client, RemoteError},
     store::SecretError,
 };
+
+impl Leader {
+    /// Calls a server when it is the namespace's turn.
+    async fn call_remote<T>(
+        &self,
+        namespace: &std::sync::Arc<str>,
+        access: &Access,
+        request: impl AsyncFnOnce(Client) -> Result<T, RemoteError>,
+    ) -> Result<T, RemoteError> {
+        let _turn = self.followers.turns(namespace).acquire_owned().await;
+        request(self.shared.remote_client(namespace, access).await?).await
+    }
+}
 
 impl Controller {
     async fn remote_client(&self, namespace: &str, access: &Access) -> Result<Client, RemoteError> {

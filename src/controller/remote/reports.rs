@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    api::{self, FlowRun},
+    api::{self, FlowRun, Phase},
     controller::{
         Controller,
         offer::TRIES,
         rows::{By, FlowRow, FlowRunRow},
     },
-    model::remote::Report,
+    model::remote::{CLOCK_SKEW, LONGEST_START, Report},
     plan::{
         admit::{Admission, Arrival, Retried},
         matching::{Miss, OTHER_TYPE},
@@ -20,6 +20,8 @@ use crate::{
 
 /// How long a pipeline that we may have started ourselves waits for that to be known. GitLab gives a webhook 10 s.
 const START_LAG: Duration = Duration::from_secs(5);
+/// How many flow runs that are no longer in memory are read to see whether one started a pipeline.
+const RETIRED_READ: usize = 16;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Fate {
@@ -27,6 +29,8 @@ pub(super) enum Fate {
     Taken,
     /// No Flow wants it as it is now.
     Passed,
+    /// It may be one that we started.
+    Unclear,
     Busy(String),
 }
 
@@ -39,8 +43,20 @@ impl Controller {
         flows: &[Arc<FlowRow>],
         report: &Report,
     ) -> Result<Fate, StoreError> {
-        if self.holder_of(namespace, &report.uid).is_none() && !self.is_somebody_elses(namespace, report).await {
-            return Ok(Fate::Passed);
+        if report.is_api_triggered && self.holder_of(namespace, &report.uid).is_none() {
+            if report.marker.is_some() {
+                return Ok(Fate::Taken);
+            }
+            if let Some(starter) = self.possible_starter(namespace, report).await? {
+                let message = format!(
+                    "FlowRun {} may have started it, so it opens and joins nothing. With passContext, its own are told apart.",
+                    starter.name
+                );
+                flows
+                    .iter()
+                    .for_each(|flow| self.ignored.note_pipeline(&flow.key, report, Miss::new("MayBeOurs", &message)));
+                return Ok(Fate::Unclear);
+            }
         }
         let Some(holder) = self.holder_of(namespace, &report.uid) else {
             return self.offer_report(cluster, flows, report, None).await;
@@ -72,14 +88,31 @@ impl Controller {
     }
 
     /// A pipeline that we start must not open a flow run, though its webhook can come before our own record.
-    async fn is_somebody_elses(&self, namespace: &str, report: &Report) -> bool {
+    async fn possible_starter(&self, namespace: &str, report: &Report) -> Result<Option<Key>, StoreError> {
         let starting = By::Starting(namespace, report.vendor.as_str(), &report.project.to_lowercase()).tag();
-        let settled = async {
-            while report.is_api_triggered && self.flow_runs.count(starting) > 0 {
-                tokio::time::sleep(Duration::from_millis(50)).await;
+        let is_known = || self.holder_of(namespace, &report.uid).is_some();
+        let deadline = tokio::time::Instant::now() + START_LAG;
+        while self.flow_runs.count(starting) > 0 && !is_known() && tokio::time::Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        let mut starters = self.flows.within(Some(namespace));
+        starters.retain(|flow| flow.flow.spec.stages.iter().any(|stage| remote::starts_project(stage, report)));
+        let Some(created) = report.created.filter(|_| !starters.is_empty()) else { return Ok(None) };
+        let mut rows = self.flow_runs.within(Some(namespace));
+        rows.retain(|row| {
+            starters.iter().any(|flow| flow.key == row.flow)
+                && row.phase != Phase::Succeeded
+                && row.seniority.as_ref().is_some_and(|seniority| seniority.opened_time <= created + CLOCK_SKEW)
+                && row.ended.is_none_or(|ended| created <= ended + LONGEST_START)
+        });
+        rows.sort_by_key(|row| row.ended);
+        let (live, retired): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row.live().is_some());
+        for row in live.iter().chain(retired.iter().take(RETIRED_READ)) {
+            if self.load(row).await?.is_some_and(|flow_run| remote::may_have_started(&flow_run, report)) {
+                return Ok((!is_known()).then(|| row.key.clone()));
             }
-        };
-        report.marker.is_none() && tokio::time::timeout(START_LAG, settled).await.is_ok()
+        }
+        Ok(None)
     }
 
     async fn load(&self, row: &FlowRunRow) -> Result<Option<FlowRun>, StoreError> {

@@ -9,10 +9,15 @@ mod vendor;
 
 use std::collections::BTreeMap;
 
-pub use report::{Context, End, Group, Job, JobKind, JobStep, Jobs, Report};
+pub use report::{End, Group, Job, JobKind, JobStep, Jobs, Report};
 pub use vendor::{Vendor, gitlab_task_id};
 
-use super::run::Values;
+use super::{run::Values, time::Duration};
+
+/// How far a vendor's clock may be from ours.
+pub const CLOCK_SKEW: Duration = Duration::seconds(30);
+/// A server may work on a request for a minute, so only then does the lack of a pipeline mean anything.
+pub const LONGEST_START: Duration = Duration::seconds(65);
 
 /// A pipeline to start. Its `Debug` shows no variable.
 #[derive(Clone, PartialEq)]

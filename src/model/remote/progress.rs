@@ -21,6 +21,16 @@ impl Report {
         self.newest_work.is_some_and(|created| created.whole_seconds() > ended_at.whole_seconds())
     }
 
+    /// Whether `news` shows that what ended its stage runs again. Another workflow of the pipeline is no retry.
+    pub fn is_retried_in(&self, news: &Self, ended_at: Time) -> bool {
+        let is_later =
+            |group: &Group| group.created.is_some_and(|time| time.whole_seconds() > ended_at.whole_seconds());
+        match self.workflow {
+            Some(_) => news.groups.values().any(|group| group.name == self.workflow && is_later(group)),
+            None => news.is_retry_of_ended(ended_at),
+        }
+    }
+
     /// How its stage ends, if that is known by now.
     pub fn ending(&self, has_token: bool) -> Option<RunEnd> {
         let whole = self.end.as_ref().filter(|end| end.time.is_none_or(|time| !self.is_retry_of_ended(time)));
@@ -54,7 +64,8 @@ impl Report {
         match (has_token, &self.workflow) {
             (true, None) => None,
             (true, Some(_)) => named.max_by_key(|group| group.created).filter(|group| group.is_final),
-            (false, _) => named.filter(|group| group.end.is_some()).min_by_key(|group| &group.end),
+            (false, Some(_)) => named.max_by_key(|group| group.created).filter(|group| group.end.is_some()),
+            (false, None) => named.filter(|group| group.end.is_some()).min_by_key(|group| &group.end),
         }
     }
 

@@ -164,8 +164,12 @@ fn place_steps(job: &mut Task, steps: &[JobStep]) -> Vec<Task> {
         by_task.entry(step.task).or_default().push(Step { name: step.name.clone(), work });
     }
     let Some(attempt) = job.attempts.last_mut() else { return Vec::new() };
+    let has_succeeded = attempt.work.result == Some(RunResult::Success);
+    by_task.values_mut().for_each(|steps| forgive_reruns(steps, has_succeeded));
     if attempt.work.has_failed() {
-        attempt.work.exit_code = by_task.values().flatten().find(|step| step.work.has_failed()).and_then(exit_code);
+        let mut steps = by_task.values().flatten();
+        attempt.work.exit_code =
+            steps.find(|step| step.work.has_failed() && !step.work.failure_ignored).and_then(exit_code);
     }
     if by_task.len() <= 1 {
         attempt.steps = by_task.into_values().flatten().collect();
@@ -173,7 +177,8 @@ fn place_steps(job: &mut Task, steps: &[JobStep]) -> Vec<Task> {
     }
     let task = |(index, steps): (u64, Vec<Step>)| {
         let has_ended = steps.iter().all(|step| step.work.end.is_some());
-        let decisive = steps.iter().find(|step| step.work.result.is_some_and(|result| result != RunResult::Success));
+        let mut counted = steps.iter().filter(|step| !step.work.failure_ignored);
+        let decisive = counted.find(|step| step.work.result.is_some_and(|result| result != RunResult::Success));
         let outcome = decisive.or(steps.last()).filter(|_| has_ended).map(|step| step.work.clone());
         let work = Work {
             start: steps.iter().map(|step| step.work.start).min().unwrap_or_default(),
@@ -190,6 +195,15 @@ fn place_steps(job: &mut Task, steps: &[JobStep]) -> Vec<Task> {
         }
     };
     by_task.into_iter().map(task).collect()
+}
+
+/// CircleCI can run a failed step again, and then only its last try counts.
+fn forgive_reruns(steps: &mut [Step], job_has_succeeded: bool) {
+    let mut next: Option<&str> = None;
+    for Step { name, work } in steps.iter_mut().rev() {
+        work.failure_ignored = work.has_failed() && (job_has_succeeded || next == Some(name.as_str()));
+        next = Some(name);
+    }
 }
 
 fn exit_code(step: &Step) -> Option<i64> {

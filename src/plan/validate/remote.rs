@@ -11,6 +11,12 @@ pub(super) fn check(stage: &Stage, at: &str, allowed: Option<&AllowedUrls>, find
             format!("{at}.workflow"),
             "only CircleCI has workflows. Use `filter`.",
         );
+        // Otherwise the quickest workflow, such as a lint or a setup, would let a deploy through.
+        findings.unless(
+            vendor == Vendor::GitLab || trigger.workflow.is_some() || trigger.token_secret.is_some(),
+            &at,
+            "CircleCI's webhooks never tell that a whole pipeline has ended. Set workflow or tokenSecret.",
+        );
         findings.unless(
             is_secret_name(&trigger.webhook_secret.name),
             format!("{at}.webhookSecret.name"),

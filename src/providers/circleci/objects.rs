@@ -66,7 +66,16 @@ struct Commit {
 pub struct TriggerParameters {
     #[serde(deserialize_with = "or_default")]
     git: Git,
+    /// Also of GitHub App and Bitbucket Data Center projects.
+    #[serde(deserialize_with = "or_default")]
+    gitlab: Push,
     pub flowtrace_marker: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Push {
+    commit_title: Text,
 }
 
 /// What GitHub App, GitLab and Bitbucket Data Center projects have in place of `vcs`.
@@ -128,7 +137,7 @@ impl Pipeline {
                 tag: either(&source.tag, &git.tag),
                 base_branch: None,
                 pull_request: source.review_id.get(),
-                title: source.commit.subject.get(),
+                title: either(&source.commit.subject, &self.trigger_parameters.gitlab.commit_title),
             },
             ..Report::new(Vendor::CircleCi, "", project, &id, self.number.0.as_deref().unwrap_or(&id))
         })

@@ -17,7 +17,7 @@ use crate::{
         time::{Duration, Time},
     },
     providers::remote::{
-        RemoteError,
+        Listed, RemoteError,
         api::{Api, Query},
         lenient::{self, List, Text},
     },
@@ -42,7 +42,7 @@ pub async fn read(api: &Api, project: &str, id: &str, everything: bool) -> Resul
     for workflow in &workflows.items {
         let Some(id) = workflow.id.id() else { continue };
         let mut group = workflow.group();
-        group.is_final = is_final(workflow, &group, now);
+        group.is_final = is_final(workflow, &group, &workflows.items, now);
         group.url = report.url.as_ref().map(|url| format!("{url}/workflows/{id}"));
         report.newest_work = report.newest_work.max(group.created);
         report.groups.insert(id, group);
@@ -71,10 +71,13 @@ pub async fn workflows(api: &Api, id: &str) -> Result<List<Workflow>, RemoteErro
     pages(api, &["api", "v2", "pipeline", id, "workflow"], &[], &format!("pipeline {id}"), WORKFLOWS, |_| true).await
 }
 
-fn is_final(workflow: &Workflow, group: &Group, now: Time) -> bool {
+fn is_final(workflow: &Workflow, group: &Group, all: &[Workflow], now: Time) -> bool {
     let count = |text: &Text| text.number::<u32>().unwrap_or_default();
-    let may_rerun =
-        workflow.status.as_str() == "failed" && count(&workflow.auto_rerun_number) < count(&workflow.max_auto_reruns);
+    let reruns = count(&workflow.auto_rerun_number);
+    // No automatic rerun follows one by hand.
+    let is_by_hand = reruns == 0
+        && all.iter().map(Workflow::group).any(|other| other.name == group.name && other.created < group.created);
+    let may_rerun = workflow.status.as_str() == "failed" && reruns < count(&workflow.max_auto_reruns) && !is_by_hand;
     let is_overdue = |end: &End| now.since(end.time.or(group.created).unwrap_or_default()) > WORKFLOW_GRACE;
     group.end.as_ref().is_some_and(|end| !may_rerun || is_overdue(end))
 }
@@ -180,6 +183,7 @@ pub async fn created_since(
     pages(api, &project_path("v2", project, &["pipeline"]), query, &format!("project {project}"), RECENT, is_new).await
 }
 
-pub async fn recent(api: &Api, project: &str, since: Time) -> Result<Vec<String>, RemoteError> {
-    Ok(created_since(api, project, &[], since).await?.items.iter().rev().filter_map(|one| one.id.id()).collect())
+pub async fn recent(api: &Api, project: &str, since: Time) -> Result<Vec<Listed>, RemoteError> {
+    let listed = |pipeline: &Pipeline| Some(Listed { id: pipeline.id.id()?, changed: pipeline.created_at.time() });
+    Ok(created_since(api, project, &[], since).await?.items.iter().rev().filter_map(listed).collect())
 }

@@ -28,6 +28,7 @@ pub struct Pipeline {
     pub source: Text,
     pub status: Text,
     pub created_at: Text,
+    pub updated_at: Text,
     pub finished_at: Text,
     pub url: Text,
     pub web_url: Text,

@@ -15,7 +15,7 @@ use crate::{
         time::Time,
     },
     providers::remote::{
-        RemoteError,
+        Listed, RemoteError,
         api::{Api, Query, if_allowed},
         lenient::{self, List},
     },
@@ -145,9 +145,10 @@ pub async fn pages<T: DeserializeOwned>(
     Ok(List { items, is_cut: true })
 }
 
-pub async fn recent(api: &Api, project: &str, since: Time) -> Result<Vec<String>, RemoteError> {
+pub async fn recent(api: &Api, project: &str, since: Time) -> Result<Vec<Listed>, RemoteError> {
     let query = [("updated_after", &*since.to_string()), ("order_by", "updated_at"), ("sort", "desc")];
     let list: List<Pipeline> =
         pages(api, &path(project, &["pipelines"]), &query, &format!("project {project}"), RECENT).await?;
-    Ok(list.items.iter().rev().filter(|pipeline| !pipeline.is_child()).filter_map(|one| one.id.id()).collect())
+    let listed = |pipeline: &Pipeline| Some(Listed { id: pipeline.id.id()?, changed: pipeline.updated_at.time() });
+    Ok(list.items.iter().rev().filter(|pipeline| !pipeline.is_child()).filter_map(listed).collect())
 }

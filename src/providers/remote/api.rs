@@ -9,15 +9,13 @@ use url::Url;
 
 use super::{RemoteError, lenient};
 use crate::model::{
-    remote::{StartRequest, Vendor},
+    remote::{LONGEST_START, StartRequest, Vendor},
     text,
     time::Duration,
 };
 
 const REPLY_BYTES: usize = 4 << 20;
 const READ_DEADLINE: Duration = Duration::seconds(20);
-/// Longer than GitLab works on a request, so that a slow start still gets its answer.
-const START_DEADLINE: Duration = Duration::seconds(65);
 const LONGEST_PAUSE: Duration = Duration::hours(1);
 
 #[derive(Clone)]
@@ -91,7 +89,7 @@ impl Api {
         let header = if vendor == Vendor::GitLab { "private-token" } else { "circle-token" };
         let request = self.http.request(method, url).query(query).header(header, token);
         let request = match body {
-            Some(body) => request.json(body).timeout(START_DEADLINE.0),
+            Some(body) => request.json(body).timeout(LONGEST_START.0),
             None => request.timeout(READ_DEADLINE.0),
         };
         let failed = |error: reqwest::Error| match () {
@@ -131,7 +129,7 @@ impl Api {
             404 => RemoteError::NotFound(format!(
                 "{vendor} does not know {what}, or hides it from the token. Check project, url and the token's access"
             )),
-            300..400 | 405 => RemoteError::Refused(format!(
+            300..=399 | 405 => RemoteError::Refused(format!(
                 "{vendor} has moved {what}, and redirects are not followed. Write its present project and url"
             )),
             408 | 429 => RemoteError::Retry {

@@ -10,12 +10,9 @@ use http::HeaderMap;
 use self::api::Api;
 use super::{circleci, gitlab};
 use crate::model::{
-    remote::{Report, StartRequest, Vendor},
+    remote::{CLOCK_SKEW, Report, StartRequest, Vendor},
     time::{Duration, Time},
 };
-
-/// How far a vendor's clock may be from ours.
-const CLOCK_SKEW: std::time::Duration = std::time::Duration::from_secs(30);
 
 /// A cause is the same each time, names the fix, and holds no token or variable value.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +38,14 @@ pub enum Search {
     /// No pipeline can be it so far. A vendor may work on a request for a minute.
     NotYet,
     CannotTell(String),
+}
+
+/// A pipeline in a project's list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listed {
+    pub id: String,
+    /// CircleCI tells only when it was created.
+    pub changed: Option<Time>,
 }
 
 /// Whether a webhook comes from somebody who has `secret`. The comparison takes constant time.
@@ -89,8 +94,8 @@ impl Client {
         }
     }
 
-    /// The ids of the pipelines that changed (GitLab) or were created (CircleCI) since then, oldest first.
-    pub async fn recent(&self, project: &str, since: Time) -> Result<Vec<String>, RemoteError> {
+    /// The pipelines that changed (GitLab) or were created (CircleCI) since then, oldest first.
+    pub async fn recent(&self, project: &str, since: Time) -> Result<Vec<Listed>, RemoteError> {
         match self.0.vendor {
             Vendor::GitLab => gitlab::recent(&self.0, project, allow_for_skew(since)).await,
             Vendor::CircleCi => circleci::recent(&self.0, project, allow_for_skew(since)).await,
@@ -123,7 +128,7 @@ impl Client {
 }
 
 fn allow_for_skew(since: Time) -> Time {
-    since.0.checked_sub(CLOCK_SKEW).map_or(since, Time).whole_seconds()
+    (since - CLOCK_SKEW).whole_seconds()
 }
 
 /// Our own variables for a pipeline, by their names in a job.

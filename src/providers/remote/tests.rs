@@ -36,6 +36,10 @@ fn results(task: &Task) -> Vec<RunResult> {
     task.attempts.iter().filter_map(|attempt| attempt.work.result).collect()
 }
 
+fn ids(listed: Vec<Listed>) -> Vec<String> {
+    listed.into_iter().map(|listed| listed.id).collect()
+}
+
 fn gitlab() -> (GitLab, Client) {
     let server = GitLab::start();
     let client = Client::new(testkit::http_client(), Vendor::GitLab, &server.url(), GitLab::TOKEN);
@@ -188,7 +192,7 @@ async fn gitlab_starts_once_and_its_failures_name_the_fix() {
     let Ok(Search::Found(found)) = client.find_started(&asked, since).await else { panic!("not found") };
     assert_eq!((&*found.id, found.context.chain_id.as_deref()), ("2", Some("chain-1")));
     assert_eq!(hook(&server.pipeline_hook(2)).marker.as_deref(), Some("m1"));
-    assert_eq!(client.recent(GitLab::PROJECT, since).await.unwrap(), ["1", "2"]);
+    assert_eq!(ids(client.recent(GitLab::PROJECT, since).await.unwrap()), ["1", "2"]);
     server.hide_variables();
     assert!(matches!(client.find_started(&asked, since).await, Ok(Search::CannotTell(_))));
 
@@ -256,6 +260,39 @@ async fn circleci_ends_after_its_reruns_and_gives_steps() {
 }
 
 #[tokio::test]
+async fn circleci_reruns_count_only_where_they_decide() {
+    let (server, client) = circleci();
+    let id = server.push("main");
+    let run_workflow = |name, status| {
+        let workflow = server.start_workflow(&id, name);
+        server.edit(&workflow, json!({"max_auto_reruns": 1}));
+        server.end_workflow(&workflow, status);
+        workflow
+    };
+    let first = Report { workflow: Some("ci".into()), ..hook(&server.workflow_hook(&run_workflow("ci", "failed"))) };
+    let ended = first.ending(false).unwrap().time;
+    run_workflow("lint", "failed");
+    run_workflow("lint", "success");
+    assert!(!first.is_retried_in(&client.read(CircleCi::PROJECT, &id).await.unwrap(), ended));
+
+    let by_hand = run_workflow("ci", "failed");
+    let job = server.run_job(&by_hand, "test", &[0, 0]);
+    let mut steps = server.object(&job)["v1"]["steps"].clone();
+    steps[0]["actions"][1]["status"] = "failed".into();
+    server.edit(&job, json!({"v1": {"steps": steps}}));
+    let report = client.read(CircleCi::PROJECT, &id).await.unwrap();
+    assert!(first.is_retried_in(&report, ended));
+    let run = report.to_run("ns", true);
+    assert_eq!(run.end.unwrap().result, RunResult::Failure, "no automatic rerun follows one by hand");
+    let flaky = run.timeline.tasks.iter().find(|task| task.instance.as_deref() == Some("1")).unwrap();
+    assert_eq!((results(flaky), flaky.attempts[0].steps[0].work.failure_ignored), (vec![RunResult::Success], true));
+
+    let mut late = Report { workflow: Some("ci".into()), ..hook(&server.job_hook(&job)) };
+    late.merge(&first);
+    assert_eq!(late.ending(false), None, "a repeated webhook of the earlier workflow does not end its rerun");
+}
+
+#[tokio::test]
 async fn circleci_never_guesses_after_a_lost_reply() {
     let (server, client) = circleci();
     let (since, asked) = (now(), request(Vendor::CircleCi, "m1"));
@@ -267,7 +304,7 @@ async fn circleci_never_guesses_after_a_lost_reply() {
     assert!(matches!(client.find_started(&asked, since).await, Ok(Search::CannotTell(_))));
     server.show_parameters();
     let Ok(Search::Found(found)) = client.find_started(&asked, since).await else { panic!("not found") };
-    assert_eq!(client.recent(CircleCi::PROJECT, since).await.unwrap(), [&*found.id]);
+    assert_eq!(ids(client.recent(CircleCi::PROJECT, since).await.unwrap()), [&*found.id]);
     server.start_workflow(&found.id, "ci");
     client.cancel(CircleCi::PROJECT, &found.id).await.unwrap();
     let report = client.read(CircleCi::PROJECT, &found.id).await.unwrap();

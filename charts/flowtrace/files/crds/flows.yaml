@@ -506,7 +506,7 @@ spec:
                               - name
                               type: object
                             workflow:
-                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, or without a token the first to end."
+                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, which needs tokenSecret."
                               nullable: true
                               type: string
                           required:
@@ -598,7 +598,7 @@ spec:
                               - name
                               type: object
                             workflow:
-                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, or without a token the first to end."
+                              description: "CircleCI only: the workflow whose end is the stage's. Default: all of them, which needs tokenSecret."
                               nullable: true
                               type: string
                           required:
