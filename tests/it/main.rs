@@ -13,6 +13,7 @@ mod lifecycle;
 mod metrics;
 mod recordings;
 mod release;
+mod remote;
 mod replicas;
 mod report;
 mod steps;
