@@ -35,7 +35,7 @@ pub struct Order {
 pub enum Task {
     /// `decided` tells this decision from any other about the same attempt.
     Start {
-        request: StartRequest,
+        request: Box<StartRequest>,
         decided: Time,
     },
     /// `is_urgent` if it has ended, and its timeline waits for the details.
@@ -216,7 +216,7 @@ impl Pass<'_> {
                 }
                 None => attempt.filter(|_| is_open).and_then(|attempt| {
                     Some(Task::Start {
-                        request: self.remote_request(index, number).ok()?.0,
+                        request: Box::new(self.remote_request(index, number).ok()?.0),
                         decided: attempt.start_time,
                     })
                 }),

@@ -167,8 +167,10 @@ impl Follower {
 
     async fn start(&self, request: &StartRequest, decided: Time, may_send: bool) -> Option<Report> {
         let mut backoff = FIRST_POLL;
-        let mut lost = "the operator was interrupted while it started the pipeline".to_owned();
-        while may_send {
+        let lost = loop {
+            if !may_send {
+                break "the operator was interrupted while it started the pipeline".to_owned();
+            }
             let sent = self.call(async |client| {
                 // The wait for a turn can outlast both the stage and the lease.
                 match self.is_dismissed() || !self.leader.cluster.may_act() {
@@ -178,10 +180,7 @@ impl Follower {
             });
             match sent.await {
                 Ok(report) => return report,
-                Err(RemoteError::Unsure(cause)) => {
-                    lost = cause;
-                    break;
-                }
+                Err(RemoteError::Unsure(cause)) => break cause,
                 Err(error @ RemoteError::Retry { .. }) => {
                     self.report(Some(RunState::Delayed(error.to_string())), None);
                     self.leader
@@ -195,7 +194,7 @@ impl Follower {
                     return None;
                 }
             }
-        }
+        };
         self.leader.outbox.closing.run_until_cancelled(self.search(request, decided, &lost)).await?
     }
 

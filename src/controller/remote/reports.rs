@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    api::{self, FlowRun, Phase},
+    api::{self, FlowRun},
     controller::{
         Controller,
         offer::TRIES,
@@ -101,7 +101,6 @@ impl Controller {
         let mut rows = self.flow_runs.within(Some(namespace));
         rows.retain(|row| {
             starters.iter().any(|flow| flow.key == row.flow)
-                && row.phase != Phase::Succeeded
                 && row.seniority.as_ref().is_some_and(|seniority| seniority.opened_time <= created + CLOCK_SKEW)
                 && row.ended.is_none_or(|ended| created <= ended + LONGEST_START)
         });
