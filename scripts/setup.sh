@@ -62,6 +62,7 @@ need_debian_packages() {
   { at_least 2.40 prometheus --version && at_least 2.40 promtool --version; } || missing+=(prometheus)
   at_least 100.0 chromium --version || missing+=(chromium)
   at_least 100.0 chromedriver --version || missing+=(chromium-driver)
+  python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
   [ ${#missing[@]} -gt 0 ] || return 0
 
   [ "$(id -u)" -eq 0 ] || as_root=(sudo --non-interactive "${as_root[@]}")

@@ -36,3 +36,10 @@ pub fn template(text: &str) {
         let _ = (template.paths(), template.render(&scope));
     }
 }
+
+#[test]
+fn the_targets_hold_on_ordinary_input() {
+    event(include_bytes!("../tests/data/events/chain-1-artifact-published.json"));
+    traceparent("00-2f8d7a4c3b1e9f6d2a8c5e7b3f1d9a4c-a7e3f2d8c1b5e9a2-01");
+    template("${{ purl(results.image) }}");
+}

@@ -6,7 +6,7 @@ mod cli;
 mod controller;
 mod export;
 mod expr;
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 pub mod fuzzing;
 mod intake;
 mod model;

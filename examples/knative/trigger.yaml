@@ -9,7 +9,7 @@ spec:
   filters:
     - prefix: {type: dev.cdevents}
   subscriber:
-    uri: http://flowtrace.flowtrace.svc:8080/events/shop
+    uri: http://flowtrace.flowtrace-system.svc:8080/events/shop
     # With Knative's `authentication-oidc` feature, the Trigger shows a token of a service account of `shop`.
     audience: flowtrace
   delivery:

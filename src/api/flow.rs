@@ -45,7 +45,7 @@ pub struct FlowSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: History,
     /// Who may send events to this Flow, besides the service accounts and Flows of its namespace.
-    #[schemars(length(max = 32))]
+    #[schemars(length(max = limits::SENDERS))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub senders: Vec<SenderRule>,
     /// How emitted events are written, and where else they go.

@@ -2,11 +2,9 @@
 
 use schemars::{Schema, SchemaGenerator, json_schema};
 
+pub use crate::model::is_default;
+
 /// An object that the API server stores as it is. Atomic, so that it tracks no owner for each field.
 pub fn any_object(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "x-kubernetes-map-type": "atomic"})
-}
-
-pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }

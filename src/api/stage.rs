@@ -47,7 +47,7 @@ pub struct Stage {
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<StageRun>,
     /// CDEvents to send when the stage ends.
-    #[schemars(length(max = 8))]
+    #[schemars(length(max = limits::EMITS))]
     #[serde(default, skip_serializing_if = "is_default")]
     pub emit: Vec<Emit>,
     /// How long the stage may take, counted from when `after` is met. Its run is then cancelled.
@@ -80,6 +80,10 @@ impl Stage {
 
     pub fn pipeline_run(&self) -> Option<&PipelineRunTemplate> {
         self.run.as_ref()?.pipeline_run.as_ref()
+    }
+
+    pub fn is_approval_gate(&self) -> bool {
+        self.approval.is_some() && self.run.is_none()
     }
 
     /// Whether the stage is a run that somebody else starts.

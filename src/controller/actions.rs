@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{
     leader::Leader,
+    queue::Work,
     rows::{ActionRow, By},
 };
 use crate::{
@@ -21,9 +22,7 @@ impl Leader {
     pub(super) async fn unanswered_actions(&self, flow_run: &Key) -> Result<Vec<FlowAction>, StoreError> {
         let mut rows = self.actions.tagged(By::Unanswered(flow_run).tag());
         rows.sort_by_key(|row| row.version);
-        if rows.len() > ACTIONS_AT_ONCE {
-            self.queue.add(super::queue::Work::FlowRun(flow_run.clone()));
-        }
+
         let mut actions = Vec::new();
         for row in rows.iter().take(ACTIONS_AT_ONCE) {
             let Some(object) = self.cluster.get(Kind::FLOW_ACTION, &row.key).await? else {
@@ -65,7 +64,13 @@ impl Leader {
     pub(super) async fn answer(&self, action: &Key, status: &FlowActionStatus) -> Result<(), StoreError> {
         let patch = json!([{"op": "test", "path": "/status", "value": null}, {"op": "add", "path": "/status", "value": status}]);
         match self.cluster.patch_status(Kind::FLOW_ACTION, action, &patch).await {
-            Ok(object) => drop(self.actions.put(&object, ActionRow::reduce)),
+            Ok(object) => {
+                self.actions.put(&object, ActionRow::reduce);
+                // There may be more than one pass takes.
+                if let Some(row) = self.actions.get(action) {
+                    self.queue.add(Work::FlowRun(row.flow_run.clone()));
+                }
+            }
             Err(StoreError::NotFound(_)) => {}
             Err(error) => return Err(error),
         }

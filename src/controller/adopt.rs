@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{leader::Leader, queue::Work, rows::RunRow};
 use crate::{
     api,
-    plan::admit::{Admission, Arrival},
+    plan::admit::{self, Admission, Arrival},
     providers::tekton::{self, Family, writes},
     store::{Key, Kind, StoreError},
 };
@@ -41,6 +41,7 @@ impl Leader {
         let arrival = Arrival::Run(&run);
         let mut flows = self.shared.flows.within(Some(&row.key.namespace));
         flows.sort_by_key(|flow| api::created(&flow.flow.metadata));
+        let mut is_too_late = false;
         for flow in flows {
             match self.shared.consider(&flow, &self.shared.destination(&flow, arrival), arrival)? {
                 Admission::Store(_) => self.hold_run(row).await?,
@@ -49,14 +50,19 @@ impl Leader {
                     self.queue.add_after(Work::Run(row.key.clone()), RETRY_WHEN_BUSY);
                     break;
                 }
-                Admission::Ignored(_) | Admission::Full(_) => continue,
+                Admission::Ignored(miss) => {
+                    is_too_late |= admit::is_too_late(&miss);
+                    continue;
+                }
+                Admission::Full(_) => continue,
             }
             if let Admission::Store(_) | Admission::Duplicate = self.shared.offer(&self.cluster, &flow, arrival).await?
             {
                 return Ok(());
             }
         }
-        self.release_run(&row.key, &row.uid, false).await
+        // Unmarked, it would open a flow run once the one of its chain has been cleaned up.
+        self.release_run(&row.key, &row.uid, is_too_late).await
     }
 
     async fn hold_run(&self, row: &RunRow) -> Result<(), StoreError> {
@@ -77,7 +83,8 @@ impl Leader {
 
     pub(super) async fn cancel_run(&self, key: &Key, uid: &str) -> Result<(), StoreError> {
         self.patch_run(key, uid, |row, run| {
-            (row.is_working && !run.is_cancelled()).then(|| writes::cancel(&run.metadata))
+            (!row.has_ended && !run.is_cancelled() && run.metadata.deletion_timestamp.is_none())
+                .then(|| writes::cancel(&run.metadata))
         })
         .await
     }

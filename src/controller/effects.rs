@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::leader::Leader;
 use crate::{
-    api::{FlowRun, names},
+    api::{FlowRun, Verdict, names},
     model::{text, time::Duration},
     plan::{
         Effect, RunState,
+        actions::answer,
         request::{Owner, RunRequest},
     },
     providers::tekton::writes,
@@ -18,18 +19,47 @@ use crate::{
 const PATIENCE: Duration = Duration::seconds(10);
 
 impl Leader {
-    pub(super) async fn apply(&self, flow_run: &FlowRun, effect: Effect) -> Result<(), StoreError> {
+    /// One effect that fails holds up only those that depend on it. Returns the first error.
+    pub(super) async fn apply_all(&self, flow_run: &FlowRun, effects: Vec<Effect>) -> Result<(), StoreError> {
+        let (mut result, mut is_needed) = (Ok(()), false);
+        for effect in effects {
+            // Until somebody else's run is marked, only the FlowRun keeps it from opening another.
+            let needs_flow_run = matches!(&effect, Effect::ReleaseRun { uid, .. } if flow_run.spec.runs.iter().any(|run| run.uid == *uid));
+            if !(is_needed && matches!(effect, Effect::Release | Effect::Discard)) {
+                let applied = self.apply(flow_run, effect).await;
+                is_needed |= needs_flow_run && applied.is_err();
+                result = result.and(applied);
+            }
+        }
+        result
+    }
+
+    async fn apply(&self, flow_run: &FlowRun, effect: Effect) -> Result<(), StoreError> {
         let key = Key::of(&flow_run.metadata);
         match effect {
             Effect::StartRun(request) => self.create_run(flow_run, &request).await.map(drop),
             Effect::CancelRun { name, uid } => self.cancel_run(&key.sibling(&name), &uid).await,
             Effect::ReleaseRun { name, uid } => self.release_run(&key.sibling(&name), &uid, true).await,
             Effect::Answer { action, status } => self.answer(&key.sibling(&action), &status).await,
-            Effect::OpenRerun(rerun) => match self.cluster.create(Kind::FLOW_RUN, &key.namespace, &rerun).await {
-                // Its name follows from the action, so this is the same rerun.
-                Err(StoreError::Conflict(_)) => Ok(()),
-                created => created.map(|object| self.shared.learn_flow_run(&object)),
-            },
+            Effect::Rerun { action, status, rerun } => {
+                let status = match self.cluster.create(Kind::FLOW_RUN, &key.namespace, &rerun).await {
+                    Ok(object) => {
+                        self.shared.learn_flow_run(&object);
+                        status
+                    }
+                    // Its name follows from the action, so this is the same rerun.
+                    Err(StoreError::Conflict(_)) => status,
+                    Err(error) if error.may_pass() => return Err(error),
+                    Err(_) if self.shared.refresh_flow_run(&Key::of(&rerun.metadata)).await?.is_some() => status,
+                    Err(error) => answer(
+                        Verdict::Refused,
+                        "RerunRefused",
+                        &format!("The API server refused the FlowRun: {error}"),
+                        store::now(),
+                    ),
+                };
+                self.answer(&key.sibling(&action), &status).await
+            }
             Effect::Release => {
                 // Once the FlowRun can be deleted, only the Flow remembers what succeeded in it.
                 self.update_flow_status(&key.sibling(&flow_run.spec.flow)).await?;

@@ -38,6 +38,7 @@ impl Leader {
             last_success: self.last_success(&flow_run),
             outlets: self.outlets_of(&flow_run),
             receipts: self.outbox.receipts(&key, flow_run.uid()),
+            leading_since: self.since,
             hold_runs: self.shared.config.runs.hold,
             ..Snapshot::of(flow_run)
         })

@@ -133,7 +133,11 @@ impl Leader {
         for flow in self.shared.flows.within(None) {
             self.queue.add(Work::Flow(flow.key.clone()));
         }
-        for row in self.shared.flow_runs.within(None).iter().filter(|row| row.live().is_some()) {
+        // Oldest first, so that short terms cannot keep passing over the same flow runs.
+        let mut live = self.shared.flow_runs.within(None);
+        live.retain(|row| row.live().is_some());
+        live.sort_by(|one, other| one.seniority.cmp(&other.seniority));
+        for row in live {
             self.queue.add(Work::FlowRun(row.key.clone()));
         }
         for _ in 0..WORKERS {

@@ -17,7 +17,7 @@ use crate::{
 const BOOKKEEPING_DELAY: Duration = Duration::from_secs(2);
 /// How long, in a burst, the first status of a flow run gives way to starting the runs of others.
 const FIRST_STATUS_DELAY: Duration = Duration::from_secs(10);
-/// A queue is looked at again this often, in case that what frees it sends no signal.
+/// The front of a queue is looked at again this often, in case that what frees it sends no signal.
 const QUEUE_CHECK: Duration = Duration::from_secs(30);
 /// What the clocks of two replicas may differ by.
 const CLOCK_SKEW: time::Duration = time::Duration::seconds(2);
@@ -30,7 +30,7 @@ struct Round {
     slot_versions: SlotVersions,
     /// Whether no other leader can have moved the FlowRun on from what the snapshot shows.
     is_current: bool,
-    /// A run that could not be created for now.
+    /// What could not be done for now, and is tried again after a pause.
     delay: Option<StoreError>,
 }
 
@@ -90,7 +90,8 @@ impl Leader {
                 if !self.act(key, round, plan.effects).await? {
                     return Ok(false);
                 }
-                let queue_check = (!round.snapshot.slots.is_empty()).then_some(QUEUE_CHECK);
+                let queue_check =
+                    round.snapshot.slots.values().any(|view| !view.is_far_back(&key.name)).then_some(QUEUE_CHECK);
                 if let Some(delay) =
                     plan.wake_at.map(|time| time.since(store::now()).0).into_iter().chain(queue_check).min()
                 {
@@ -161,22 +162,23 @@ impl Leader {
 
     /// Returns false if it has started runs, in which case the other effects come back with the next plan.
     async fn act(self: &Arc<Self>, key: &Key, round: &mut Round, effects: Vec<Effect>) -> Result<bool, StoreError> {
+        let (starts, others): (Vec<_>, Vec<_>) =
+            effects.into_iter().partition(|effect| matches!(effect, Effect::StartRun(_)));
         let mut has_news = false;
-        for effect in effects {
-            match effect {
-                Effect::StartRun(request) => {
-                    if !matches!(
-                        round.snapshot.runs.get(&(request.stage.clone(), request.attempt)),
-                        Some(RunState::Delayed(_))
-                    ) {
-                        self.confirm(key, round).await?;
-                        self.start(&request, round).await?;
-                        has_news = true;
-                    }
-                }
-                _ if has_news => {}
-                other => self.apply(&round.snapshot.flow_run, other).await?,
+        for effect in starts {
+            if let Effect::StartRun(request) = effect
+                && !matches!(
+                    round.snapshot.runs.get(&(request.stage.clone(), request.attempt)),
+                    Some(RunState::Delayed(_))
+                )
+            {
+                self.confirm(key, round).await?;
+                self.start(&request, round).await?;
+                has_news = true;
             }
+        }
+        if !has_news && let Err(error) = self.apply_all(&round.snapshot.flow_run, others).await {
+            round.delay = Some(error);
         }
         Ok(!has_news)
     }

@@ -114,11 +114,9 @@ impl Leader {
 
     /// Queues whoever has a say about a run.
     fn route_run(&self, run: &RunRow) {
-        if run.is_recorded && !run.is_held {
-            return;
-        }
         match self.flow_run_of(run) {
             Some(flow_run) if flow_run.live().is_some() => self.queue.add(Work::FlowRun(flow_run.key.clone())),
+            _ if run.is_recorded && !run.is_held => {}
             Some(_) if !run.is_held && run.has_ended => {}
             _ if run.is_held || run.owner.is_some() || self.may_open(run) => self.queue.add(Work::Run(run.key.clone())),
             _ => {}

@@ -47,7 +47,7 @@ impl Leader {
         places
     }
 
-    /// A run can outlive its stage, when it ignores a cancellation or its FlowRun is deleted.
+    /// A run can outlive its stage, when it is slow to be cancelled or deleted, or its FlowRun is deleted.
     fn still_holds(&self, slot: &Key, holder: &Holder) -> bool {
         let is_holders = |stage: &str| holder.stage.as_ref().is_none_or(|holder| holder == stage);
         let row = self
@@ -62,11 +62,11 @@ impl Leader {
             })
         });
         is_open
-            || self
-                .runs
-                .tagged(By::FlowRunUid(&holder.uid))
-                .iter()
-                .any(|run| run.is_working && run.owner.as_ref().is_some_and(|owner| is_holders(&owner.stage)))
+            || self.runs.tagged(By::FlowRunUid(&holder.uid)).iter().any(|run| {
+                !run.has_ended
+                    && run.key.namespace == slot.namespace
+                    && run.owner.as_ref().is_some_and(|owner| is_holders(&owner.stage))
+            })
     }
 
     pub(super) async fn claim_slot(

@@ -61,11 +61,7 @@ impl Reply {
 }
 
 fn pause(retry_after: &str, now: SystemTime) -> Option<Duration> {
-    let pause = match retry_after.trim().parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => httpdate::parse_http_date(retry_after.trim()).ok()?.duration_since(now).unwrap_or_default(),
-    };
-    Some(pause.min(LONGEST_PAUSE))
+    crate::model::time::Duration::of_retry_after(retry_after, now).map(|pause| pause.0)
 }
 
 /// Sends a request once. No answer is a [`SendError::Retry`]; what a status means is for the caller to say.

@@ -13,3 +13,8 @@ pub mod time;
 pub mod timeline;
 pub mod trace;
 pub mod vcs;
+
+/// For `skip_serializing_if`: what is stored leaves out what is empty.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

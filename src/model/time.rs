@@ -96,6 +96,13 @@ impl Duration {
         Self(std::time::Duration::from_secs(seconds))
     }
 
+    /// The pause that a `Retry-After` header asks for, in seconds or as a date. It is at most an hour.
+    pub fn of_retry_after(value: &str, now: std::time::SystemTime) -> Option<Self> {
+        let until =
+            || Some(Self(httpdate::parse_http_date(value.trim()).ok()?.duration_since(now).unwrap_or_default()));
+        Some(value.trim().parse().ok().map(Self::seconds).or_else(until)?.min(Self::hours(1)))
+    }
+
     pub const fn hours(hours: u64) -> Self {
         Self::seconds(hours * 3600)
     }

@@ -38,31 +38,43 @@ pub fn attributed(what: &str, user: &str, comment: &str) -> String {
 impl Pass<'_> {
     pub(super) fn answer_actions(&mut self) {
         for action in &self.snapshot.actions {
-            let status = self
-                .decide(action)
-                .unwrap_or_else(|refusal| answer(Verdict::Refused, refusal.reason, &refusal.message, self.now));
-            self.effects.push(Effect::Answer { action: action.metadata.name.clone().unwrap_or_default(), status });
+            let name = action.metadata.name.clone().unwrap_or_default();
+            let effect = self.check_target(action).and_then(|()| match action.spec.action {
+                ActionKind::Rerun => self.rerun(action, name.clone()),
+                _ => self.decide(action).map(|status| Effect::Answer { action: name.clone(), status }),
+            });
+            self.effects.push(effect.unwrap_or_else(|refusal| Effect::Answer {
+                action: name,
+                status: answer(Verdict::Refused, refusal.reason, &refusal.message, self.now),
+            }));
         }
+    }
+
+    fn check_target(&self, action: &FlowAction) -> Result<(), Refusal> {
+        let is_for_another = action.spec.flow_run_uid.as_ref().is_some_and(|uid| uid != self.flow_run.uid())
+            || api::created(&action.metadata) < api::created(&self.flow_run.metadata);
+        match is_for_another {
+            true => refuse(
+                "OtherFlowRun",
+                format!("The action was made for another FlowRun than the {} that exists now.", self.flow_run.name()),
+            ),
+            false => Ok(()),
+        }
+    }
+
+    fn rerun(&self, action: &FlowAction, name: String) -> Result<Effect, Refusal> {
+        let rerun = Box::new(rerun::open(self.snapshot, action, self.now)?);
+        let message = format!("FlowRun {} reruns {}.", rerun.name(), self.flow_run.name());
+        let status = FlowActionStatus {
+            flow_run: Some(rerun.name().to_owned()),
+            ..answer(Verdict::Accepted, "Rerun", &message, self.now)
+        };
+        Ok(Effect::Rerun { action: name, status, rerun })
     }
 
     fn decide(&mut self, action: &FlowAction) -> Result<FlowActionStatus, Refusal> {
         let (spec, name) = (&action.spec, self.flow_run.name());
         let uid = action.metadata.uid.clone().unwrap_or_default();
-        let is_for_another = spec.flow_run_uid.as_ref().is_some_and(|uid| uid != self.flow_run.uid())
-            || api::created(&action.metadata) < api::created(&self.flow_run.metadata);
-        if is_for_another {
-            return refuse(
-                "OtherFlowRun",
-                format!("The action was made for another FlowRun than the {name} that exists now."),
-            );
-        }
-        if spec.action == ActionKind::Rerun {
-            let rerun = rerun::open(self.snapshot, action, self.now)?;
-            let opened = rerun.name().to_owned();
-            self.effects.push(Effect::OpenRerun(Box::new(rerun)));
-            let status = answer(Verdict::Accepted, "Rerun", &format!("FlowRun {opened} reruns {name}."), self.now);
-            return Ok(FlowActionStatus { flow_run: Some(opened), ..status });
-        }
         // A crash can come between the commit and the answer.
         if self.status.actions.iter().all(|record| record.uid != uid) {
             if self.status.phase.has_ended() {

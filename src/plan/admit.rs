@@ -163,9 +163,17 @@ fn with_news(flow_run: &FlowRun, arrival: Arrival, now: Time) -> Option<Box<Flow
     remote::store(&mut updated, &observed.stage, 1, report, now).then(|| Box::new(updated))
 }
 
+const FLOW_RUN_ENDED: &str = "FlowRunEnded";
+const ALREADY_TRIGGERED: &str = "AlreadyTriggered";
+
+/// Whether something would have been taken, had its flow run not gone on without it.
+pub fn is_too_late(miss: &Miss) -> bool {
+    [FLOW_RUN_ENDED, ALREADY_TRIGGERED].contains(&miss.reason)
+}
+
 pub fn ended(flow_run: &str) -> Miss {
     Miss::new(
-        "FlowRunEnded",
+        FLOW_RUN_ENDED,
         format!("FlowRun {flow_run}, which has this chain, has ended. A new delivery needs a new chain."),
     )
 }
@@ -193,7 +201,7 @@ fn join(flow_run: &FlowRun, arrival: Arrival) -> Result<(FlowRun, Fit), Miss> {
 
 fn triggered(flow_run: &FlowRun) -> Miss {
     Miss::new(
-        "AlreadyTriggered",
+        ALREADY_TRIGGERED,
         format!("In FlowRun {}, every stage that takes it was already triggered or has ended.", flow_run.name()),
     )
 }

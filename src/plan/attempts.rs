@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// How long a cancelled run that its controller never picked up is waited for.
-const UNSTARTED_GRACE: Duration = Duration::seconds(2);
+const UNSTARTED_GRACE: Duration = Duration::seconds(5);
 /// Status that a stage which has not ended may still need, besides its timeline.
 const STAGE_RESERVE: usize = 4 * 1024;
 const CREATE_DELAYED: &str = "CreateDelayed";
@@ -282,6 +282,8 @@ impl<'a> Pass<'a> {
         attempt.finish(end, run.map_or_else(Timeline::default, |run| run.timeline.clone()), room);
         let (number, time) = (attempt.number, attempt.completion_time.unwrap_or(end.time));
         let ending = match &stage.stopping {
+            // A cancelled run whose `finally` task fails says Failed, which must not start a rollback.
+            Some(stop) if end.result != RunResult::Success && end.time >= stop.time.whole_seconds() => stop.into(),
             Some(stop) if end.result == RunResult::Cancellation => stop.into(),
             _ => Ending::new(end.result.into(), &attempt.reason, &attempt.message),
         };

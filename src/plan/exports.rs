@@ -137,10 +137,14 @@ pub(super) fn account(snapshot: &Snapshot, status: &mut FlowRunStatus, now: Time
     }
     add_receipts(&mut status.exports, &snapshot.receipts);
     let held_until = api::deleted(&snapshot.flow_run.metadata).map(|time| time + limits::DELETION_GRACE);
+    // A run can have ended long before its stage was reached, so the latest stage counts.
+    let last_news = status.stages.iter().filter_map(|stage| stage.completion_time).max().unwrap_or_default();
+    // Nothing is given up untried, however long no operator ran.
+    let earliest = snapshot.leading_since + limits::DELETION_GRACE;
     let mut deadlines = Vec::new();
     for (destination, units) in owed(&snapshot.flow_run, status, snapshot.outlets) {
         for (unit, since) in units {
-            let deadline = held_until.unwrap_or(since + limits::EXPORT_DEADLINE);
+            let deadline = held_until.unwrap_or(since.max(last_news) + limits::EXPORT_DEADLINE).max(earliest);
             if deadline > now {
                 deadlines.push(deadline);
                 continue;

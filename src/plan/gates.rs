@@ -7,7 +7,7 @@ use super::{
     pass::{Ending, Pass},
 };
 use crate::{
-    api::{EventTrigger, PASSED_OVER, Phase, RunOn, Wait, WaitKind},
+    api::{EventTrigger, KEPT, PASSED_OVER, Phase, RunOn, Wait, WaitKind},
     expr::Expression,
     model::{event::CdEvent, run::RunResult, text, time::Time},
 };
@@ -46,7 +46,8 @@ impl Pass<'_> {
 
     /// Decides whether a stage takes part at all, once the stages before it have ended.
     fn begin(&mut self, index: usize) -> bool {
-        if !self.graph.after(index).iter().all(|&before| self.stage(before).phase.has_ended()) {
+        // In a rerun, a gate that asks again can stand before stages that were kept.
+        if !self.graph.ancestors(index).all(|before| self.stage(before).phase.has_ended()) {
             return false;
         }
         // A run that exists has settled the question, whatever has changed since.
@@ -71,8 +72,17 @@ impl Pass<'_> {
         }
         let stage = self.definition(index);
         let unmet = self.graph.after(index).iter().find(|&&before| !self.counts_as_success(before));
-        match (stage.run_on, unmet) {
-            (RunOn::Success, Some(&before)) => {
+        let guards_kept = |gate: usize| {
+            self.graph
+                .ancestors(index)
+                .any(|kept| self.stage(kept).reason == KEPT && self.graph.is_ancestor(gate, kept))
+        };
+        let refused = self
+            .graph
+            .ancestors(index)
+            .find(|&gate| self.stage(gate).reason != KEPT && !self.counts_as_success(gate) && guards_kept(gate));
+        match (stage.run_on, refused.or(unmet.copied().filter(|_| stage.run_on == RunOn::Success))) {
+            (_, Some(before)) => {
                 let before = self.stage(before);
                 return skip(
                     "AfterNotMet",

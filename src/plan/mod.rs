@@ -52,6 +52,8 @@ pub struct Snapshot {
     pub outlets: Outlets,
     /// What destinations have answered since the last commit.
     pub receipts: Vec<ExportLedger>,
+    /// Since when this leader has been able to send.
+    pub leading_since: Time,
     /// Whether a finalizer keeps a run that we create until it is recorded.
     pub hold_runs: bool,
 }
@@ -71,6 +73,7 @@ impl Snapshot {
             last_success: BTreeMap::new(),
             outlets: Outlets::default(),
             receipts: Vec::new(),
+            leading_since: Time::default(),
             hold_runs: true,
         }
     }
@@ -142,7 +145,12 @@ pub enum Effect {
         name: String,
         uid: String,
     },
-    OpenRerun(Box<FlowRun>),
+    /// Creates a FlowRun, and then answers the action that asked for it.
+    Rerun {
+        action: String,
+        status: FlowActionStatus,
+        rerun: Box<FlowRun>,
+    },
     Answer {
         action: String,
         status: FlowActionStatus,

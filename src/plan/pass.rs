@@ -81,8 +81,6 @@ impl<'a> Pass<'a> {
                 self.account_for_exports();
             }
         }
-        // The next stage's run is what people wait for.
-        self.effects.sort_by_key(|effect| !matches!(effect, Effect::StartRun(_)));
         let orders = self.remote_orders();
         Plan { orders, first: self.first, status: self.status, effects: self.effects, wake_at: self.wake_at }
     }
@@ -187,7 +185,10 @@ impl<'a> Pass<'a> {
         );
         self.report(Phase::Pending, "AwaitingChain", &waiting_for);
         self.status.waiting_for = waiting_for;
-        let expired = self.is_due(api::created(&self.flow_run.metadata) + limits::PENDING_AGE);
+        let arrivals = self.flow_run.spec.events.iter().map(|stored| stored.received_time);
+        let arrivals = arrivals.chain(self.flow_run.spec.runs.iter().map(|run| run.created_time));
+        let expired =
+            self.is_due(arrivals.fold(api::created(&self.flow_run.metadata), Time::max) + limits::PENDING_AGE);
         if expired || self.snapshot.flow == FlowState::Deleted {
             // Marked as recorded, a run that came early does not open the next `Pending` FlowRun.
             let runs = self.flow_run.spec.runs.iter();

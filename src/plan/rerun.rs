@@ -81,10 +81,16 @@ pub fn open(snapshot: &Snapshot, action: &FlowAction, now: Time) -> Result<FlowR
                 && went_well(index)
                 && graph.ancestors(index).all(went_well))
     };
+    // An approval that is a stage of its own guards what follows it, and counts for one flow run.
+    let asks_again = |index: usize| {
+        flow.stages[index].is_approval_gate()
+            && graph.is_ancestor(index, from)
+            && before(index).is_some_and(|stage| stage.phase == Phase::Succeeded)
+    };
     let stages: Vec<KeptStage> = (0..flow.stages.len())
         .filter_map(|index| {
             let stage = before(index)?;
-            if is_kept(index) {
+            if is_kept(index) && !asks_again(index) {
                 // What was passed over must still count as no obstacle.
                 let phase = if stage.reason == PASSED_OVER { Phase::Succeeded } else { stage.phase };
                 let kept = earlier.kept(&stage.name);
@@ -100,7 +106,7 @@ pub fn open(snapshot: &Snapshot, action: &FlowAction, now: Time) -> Result<FlowR
             }
             // Nobody will send the event that started this run again. A gate waits for a new one.
             let restarts = flow.stages[index].run.is_some() && graph.after(index).iter().all(|&parent| is_kept(parent));
-            let event = stage.event.clone().filter(|_| restarts)?;
+            let event = stage.event.clone().filter(|_| restarts || asks_again(index))?;
             Some(KeptStage { name: stage.name.clone(), event: Some(event), ..KeptStage::default() })
         })
         .collect();

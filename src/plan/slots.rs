@@ -26,6 +26,12 @@ pub struct SlotView {
     pub waiting: Vec<Contender>,
 }
 
+impl SlotView {
+    pub fn is_far_back(&self, flow_run: &str) -> bool {
+        self.waiting.iter().skip(FRONT_OF_QUEUE + 1).any(|contender| contender.seniority.flow_run == flow_run)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contender {
     pub seniority: Seniority,

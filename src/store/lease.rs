@@ -38,11 +38,13 @@ pub struct Election {
     duration: Duration,
     /// The version that was last seen, and since when.
     seen: Option<(Option<String>, Instant)>,
+    /// As we last wrote it, so that a renewal is one request.
+    written: Option<Lease>,
 }
 
 impl Election {
     pub fn new(cluster: Cluster, key: Key, identity: String, duration: Duration) -> Self {
-        Self { cluster, key, identity, duration, seen: None }
+        Self { cluster, key, identity, duration, seen: None, written: None }
     }
 
     /// Waits until this replica leads.
@@ -68,7 +70,7 @@ impl Election {
         while let Some(left) = fence.time_left() {
             let renewal = async {
                 tokio::time::sleep(pause).await;
-                tokio::time::timeout(self.duration / 4, self.claim()).await
+                tokio::time::timeout(self.duration / 3, self.claim()).await
             };
             pause = match tokio::time::timeout(left, renewal).await {
                 Ok(Ok(Ok(Some(until)))) => {
@@ -99,7 +101,10 @@ impl Election {
     /// Takes or renews the Lease unless another holds it, and returns until when we may write.
     async fn claim(&mut self) -> Result<Option<Instant>, StoreError> {
         let began = Instant::now();
-        let mut lease = self.read().await?.unwrap_or_default();
+        let mut lease = match self.written.take() {
+            Some(lease) => lease,
+            None => self.read().await?.unwrap_or_default(),
+        };
         let version = lease.metadata.resource_version.clone();
         let was_deleted = version.is_none() && self.seen.is_some();
         let since = self.seen.take().filter(|(seen, _)| *seen == version).map_or_else(Instant::now, |(_, since)| since);
@@ -126,6 +131,7 @@ impl Election {
             Some(_) => self.cluster.replace(Kind::LEASE, &self.key, &lease).await?,
             None => self.cluster.create(Kind::LEASE, &self.key.namespace, &lease).await?,
         };
+        self.written = stored.decode().ok();
         self.seen = Some((stored.metadata.resource_version, Instant::now()));
         Ok(Some(began + self.duration * 2 / 3))
     }

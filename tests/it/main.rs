@@ -17,6 +17,7 @@ mod remote;
 mod replicas;
 mod report;
 mod steps;
+mod stored;
 mod trace_cli;
 mod tracing;
 mod ui;

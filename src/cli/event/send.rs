@@ -37,7 +37,7 @@ pub struct Args {
     /// The chain to join [default: FLOWTRACE_CHAIN_ID]
     #[arg(long, value_name = "ID")]
     chain_id: Option<String>,
-    /// Where to send it, such as http://flowtrace.flowtrace:8080/events/NAMESPACE
+    /// Where to send it, such as http://flowtrace.flowtrace-system.svc:8080/events/NAMESPACE
     #[arg(long, env = env::EVENTS_URL, hide_env_values = true)]
     url: Option<String>,
     /// A file with a bearer token [default: /var/run/secrets/flowtrace/token, if it exists]

@@ -24,8 +24,6 @@ pub struct RunRow {
     pub created: Time,
     pub seen: Instant,
     pub has_ended: bool,
-    /// False also for a run that was cancelled before it began, or that is being deleted.
-    pub is_working: bool,
     pub is_held: bool,
     pub is_recorded: bool,
     pub packed: Packed<PipelineRun>,
@@ -44,7 +42,6 @@ impl RunRow {
             created: api::created(metadata),
             seen: Instant::now(),
             has_ended: run.has_ended(),
-            is_working: run.may_do_work(),
             is_held: metadata.finalizers.iter().flatten().any(|name| name == names::RUN_FINALIZER),
             is_recorded: annotations.and_then(|annotations| annotations.get(names::RECORDED_ANNOTATION))
                 == metadata.uid.as_ref(),

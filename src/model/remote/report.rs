@@ -10,6 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::Vendor;
+use crate::model::is_default;
 use crate::model::{
     env, limits,
     run::{GivenContext, RunResult},
@@ -203,10 +204,6 @@ impl Context {
             start_time: self.start_time.clone(),
         }
     }
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl Report {

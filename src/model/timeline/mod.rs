@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{run::RunResult, time::Time};
+use crate::model::is_default;
 
 /// How deep pipelines inside pipelines are followed.
 pub const NESTING: usize = 16;
@@ -107,10 +108,6 @@ pub struct Work {
     /// Whether the pipeline goes on as if it had not failed.
     #[serde(skip_serializing_if = "is_default")]
     pub failure_ignored: bool,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl Work {

@@ -49,6 +49,8 @@ fn an_event_before_its_chain_waits_in_a_pending_flow_run() {
     let mut world = World::around(flow, pending, world::start()).settled();
     assert_eq!(world.phases(), [Pending]);
     assert_eq!(plan(&world.snapshot, world.now + Duration::seconds(15 * 60)).effects, [Effect::Discard]);
+    world.wait("14m").send(&event(TESTED, json!({"id": "later"}), json!({})));
+    assert_eq!(world.wake_at, Some(world.now + Duration::seconds(15 * 60)));
     world.send(&event(PUBLISHED, json!({}), json!({})));
     assert_eq!(world.phases(), [Running, Succeeded, Running]);
 }

@@ -67,3 +67,12 @@ fn history_never_reaches_into_the_replay_guard() {
     assert_eq!(history::expired(&History { limit: Some(3), max_age: None }, finished(), now), [48, 800]);
     assert_eq!(history::expired(&History { limit: None, max_age: "1s".parse().ok() }, finished(), now), [26, 48, 800]);
 }
+
+#[test]
+fn nothing_is_given_up_before_a_leader_has_tried() {
+    let mut world = finished();
+    world.delete();
+    world.snapshot.leading_since = world.now + Duration::hours(72);
+    assert_eq!(exported(world.wait("72h")), (Truth::Unknown, "Sending", true));
+    assert_eq!(exported(world.wait("55s")), (Truth::False, "DeadlineExceeded", false));
+}

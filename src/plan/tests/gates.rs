@@ -168,3 +168,20 @@ fn a_rollback_takes_back_the_successes_of_its_environment() {
     world.end("smoke", RunResult::Failure);
     assert_eq!(Vec::from_iter(successes(&world.snapshot.flow_run).into_keys()), ["dev"]);
 }
+
+#[test]
+fn a_rerun_does_not_get_round_an_approval_that_is_a_stage_of_its_own() {
+    let signoff = json!({"name": "signoff", "approval": {"users": ["one"]}});
+    let mut world = World::new([opens("build"), signoff, runs("migrate", json!({})), runs("prod", json!({}))]);
+    world.succeed("build", json!({})).act(Approve, Some("signoff"), "one");
+    world.succeed("migrate", json!({})).succeed("prod", json!({})).act(Rerun, Some("prod"), "anybody");
+    for (answer, phases) in [
+        (Approve, [Running, Succeeded, Succeeded, Succeeded, Running]),
+        (Reject, [Failed, Succeeded, Failed, Succeeded, Skipped]),
+    ] {
+        let mut rerun = World::around(world.flow.clone(), world.reruns[0].clone(), world.now).settled();
+        assert_eq!(rerun.phases(), [Waiting, Succeeded, Waiting, Succeeded, Pending]);
+        rerun.act(answer, Some("signoff"), "one");
+        assert_eq!(rerun.phases(), phases);
+    }
+}

@@ -85,3 +85,11 @@ fn a_flow_run_that_waits_as_a_whole_starts_nothing() {
     world.snapshot.slots.get_mut(&slot_name("app", false)).unwrap().is_held = false;
     assert_eq!(world.settle().phases(), [Running, Running]);
 }
+
+#[test]
+fn a_superseded_run_that_fails_on_its_way_out_is_no_failure() {
+    let mut world = deploy(Policy::Supersede, view(None, &[]));
+    world.snapshot.slots.get_mut(&slot_name("prod", true)).unwrap().waiting =
+        view(None, &[(5, Policy::Supersede)]).waiting;
+    assert_eq!(world.settle().end("deploy", RunResult::Failure).phases(), [Superseded, Succeeded, Superseded]);
+}

@@ -198,7 +198,10 @@ impl World {
                 run.held = false;
                 run.annotations.insert(names::RECORDED_ANNOTATION.to_owned(), uid);
             }
-            Effect::OpenRerun(rerun) => self.reruns.push(*rerun),
+            Effect::Rerun { action, status, rerun } => {
+                self.reruns.push(*rerun);
+                self.apply(Effect::Answer { action, status });
+            }
             Effect::Answer { action, status } => {
                 self.snapshot.actions.retain(|open| open.metadata.name.as_ref() != Some(&action));
                 self.answers.push(status);

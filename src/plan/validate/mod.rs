@@ -127,6 +127,10 @@ fn is_secret_name(name: &str) -> bool {
     name.split('.').all(is_label)
 }
 
+fn too_many(limit: usize) -> String {
+    format!("there are more than the limit of {limit}. Remove some.")
+}
+
 fn is_one(choices: &[bool]) -> bool {
     choices.iter().filter(|is_set| **is_set).count() == 1
 }
@@ -143,6 +147,7 @@ fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
         "spec.timeout",
         "it is past the limit of 7d. Shorten it.",
     );
+    findings.unless(flow.senders.len() <= limits::SENDERS, "spec.senders", too_many(limits::SENDERS));
     for (index, rule) in flow.senders.iter().enumerate() {
         let field = format!("spec.senders[{index}]");
         let forms = [
@@ -184,8 +189,12 @@ fn check_settings(flow: &FlowSpec, findings: &mut Findings) {
     let tracing = &flow.tracing;
     let is_ratio = tracing.sampling.as_ref().is_none_or(|sampling| (0.0..=1.0).contains(&sampling.ratio));
     findings.unless(is_ratio, "spec.tracing.sampling.ratio", "give a number from 0 to 1.");
-    let too_many = format!("there are more than the limit of {}. Remove some.", limits::SPAN_ATTRIBUTES);
-    findings.unless(tracing.attributes.len() <= limits::SPAN_ATTRIBUTES, "spec.tracing.attributes", too_many);
+
+    findings.unless(
+        tracing.attributes.len() <= limits::SPAN_ATTRIBUTES,
+        "spec.tracing.attributes",
+        too_many(limits::SPAN_ATTRIBUTES),
+    );
     for key in tracing.attributes.keys() {
         let is_ours = ["platform.flow", "platform.chain_id", "platform.stage"].contains(&key.as_str());
         findings.unless(

@@ -40,11 +40,7 @@ pub(super) fn check(flow: &FlowSpec, graph: &Graph, findings: &mut Findings) {
                 "there is no run to retry. Remove it.",
             ),
         }
-        findings.unless(
-            stage.emit.len() <= 8,
-            format!("{at}.emit"),
-            "there are more than the limit of 8. Remove some.",
-        );
+        findings.unless(stage.emit.len() <= limits::EMITS, format!("{at}.emit"), super::too_many(limits::EMITS));
         let mut types = BTreeSet::new();
         for (position, emit) in stage.emit.iter().enumerate() {
             check_emit(flow, emit, &format!("{at}.emit[{position}]"), &mut types, findings);

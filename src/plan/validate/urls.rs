@@ -45,11 +45,7 @@ pub(super) fn check(flow: &FlowSpec, allowed: Option<&AllowedUrls>, findings: &m
     let exporters = flow.tracing.exporters.iter().map(|exporter| &exporter.endpoint).collect();
     for (list, field, urls) in [("spec.events.sinks", "url", sinks), ("spec.tracing.exporters", "endpoint", exporters)]
     {
-        findings.unless(
-            urls.len() <= limits::DESTINATIONS,
-            list,
-            format!("there are more than the limit of {}. Remove some.", limits::DESTINATIONS),
-        );
+        findings.unless(urls.len() <= limits::DESTINATIONS, list, super::too_many(limits::DESTINATIONS));
         for (index, url) in urls.into_iter().enumerate() {
             if let Err(problem) = check_one(url, allowed) {
                 findings.add(format!("{list}[{index}].{field}"), problem);

@@ -16,7 +16,6 @@ use crate::model::{
 
 const REPLY_BYTES: usize = 4 << 20;
 const READ_DEADLINE: Duration = Duration::seconds(20);
-const LONGEST_PAUSE: Duration = Duration::hours(1);
 
 #[derive(Clone)]
 pub struct Api {
@@ -196,7 +195,5 @@ pub fn if_allowed<T>(result: Result<T, RemoteError>) -> Result<Option<T>, Remote
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok().map(Duration);
-    Some(value.parse().ok().map(Duration::seconds).or_else(until)?.min(LONGEST_PAUSE))
+    Duration::of_retry_after(headers.get(RETRY_AFTER)?.to_str().ok()?, SystemTime::now())
 }

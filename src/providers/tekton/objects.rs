@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 
 use super::{graph::Graph, vcs};
+pub(super) use crate::model::is_default;
 use crate::model::{text, time::Time};
 
 pub(super) const PIPELINE_TASK_LABEL: &str = "tekton.dev/pipelineTask";
@@ -160,12 +161,6 @@ impl PipelineRun {
         self.spec.status.contains("Cancelled") || self.spec.status.contains("Stopped")
     }
 
-    /// Whether Tekton is running tasks of it, or may yet.
-    pub fn may_do_work(&self) -> bool {
-        let is_stillborn = self.is_cancelled() && self.status.start_time.is_none();
-        !self.has_ended() && !is_stillborn && self.metadata.deletion_timestamp.is_none()
-    }
-
     /// The kind and name of each child that Tekton has created for it.
     pub fn child_references(&self) -> impl Iterator<Item = (&str, &str)> {
         self.status.children().map(|(kind, name, _)| (kind, name))
@@ -237,10 +232,6 @@ pub(super) fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> 
 
 pub(super) fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     metadata.annotations.as_ref()?.get(key).map(String::as_str)
-}
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// Go writes `null` for an empty list.
