@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{EventTrigger, KEPT, PASSED_OVER, Phase, RunOn, Wait, WaitKind},
     expr::Expression,
-    model::{event::CdEvent, run::RunResult, text, time::Time},
+    model::{event::CdEvent, remote::Vendor, run::RunResult, text, time::Time},
 };
 
 /// Why a stage does not get past a gate.
@@ -162,14 +162,18 @@ impl Pass<'_> {
             self.open_wait(index, WaitKind::Event);
             let chain = text::quoted(&self.flow_run.spec.chain_id);
             let stage = self.definition(index);
-            let (run, carrier) = match stage.remote_trigger() {
-                Some((vendor, trigger)) => {
-                    (format!("{vendor} pipeline of {}", trigger.project), "variable FLOWTRACE_CHAIN_ID")
-                }
-                None => ("matching PipelineRun".to_owned(), "param chain-id"),
+            let run = stage.remote_trigger().map_or("matching PipelineRun".to_owned(), |(vendor, trigger)| {
+                format!("{vendor} pipeline of {}", trigger.project)
+            });
+            let by_chain = match stage.vendor() {
+                None => Some(format!("has the param chain-id {chain}")),
+                Some(Vendor::GitLab) => Some(format!("has the variable FLOWTRACE_CHAIN_ID {chain}")),
+                Some(Vendor::CircleCi) => None,
             };
-            let or_correlates = if stage.correlate().is_some() { "correlates or " } else { "" };
-            return waits("WaitingForRun", format!("Waits for a {run} that {or_correlates}has the {carrier} {chain}."));
+            let ways: Vec<String> =
+                stage.correlate().map(|_| "correlates".to_owned()).into_iter().chain(by_chain).collect();
+            let condition = if ways.is_empty() { String::new() } else { format!(" that {}", ways.join(" or ")) };
+            return waits("WaitingForRun", format!("Waits for a {run}{condition}."));
         };
         self.close_wait(index, WaitKind::Event, observed.created_time);
         Continue(())

@@ -9,10 +9,7 @@ use proptest::{
 };
 
 use super::*;
-use crate::{
-    api::{Graph, RunOn, slot_name},
-    plan::slots::SlotView,
-};
+use crate::api::{Graph, RunOn, slot_name};
 
 prop_compose! {
     fn stage_fields()(
@@ -84,7 +81,7 @@ fn happen(world: &mut World, what: u8, stage: usize) {
             world.settle();
         }
         29 => {
-            let view = world.snapshot.slots.entry(slot_name(&name, true)).or_insert(SlotView::default());
+            let view = world.snapshot.slots.entry(slot_name(&name, true)).or_default();
             if view.claim.as_ref().is_none_or(|claim| claim.holder.uid.is_empty()) {
                 (view.claim, view.is_held) = (Some(Default::default()), !view.is_held);
             }

@@ -57,7 +57,7 @@ pub fn validate(flow: &Flow, allowed: Option<&AllowedUrls>) -> Vec<String> {
         let graph = Graph::of(spec);
         stages::check(spec, &graph, &mut findings);
         for (index, stage) in spec.stages.iter().enumerate() {
-            remote::check(stage, &format!("spec.stages[{index}]"), allowed, &mut findings);
+            remote::check(stage, spec.opens_at(index), &format!("spec.stages[{index}]"), allowed, &mut findings);
         }
         expressions::check(spec, &graph, &mut findings);
         check_settings(spec, &mut findings);

@@ -3,7 +3,7 @@
 use super::{AllowedUrls, Findings, is_secret_name, urls};
 use crate::{api::Stage, model::remote::Vendor};
 
-pub(super) fn check(stage: &Stage, at: &str, allowed: Option<&AllowedUrls>, findings: &mut Findings) {
+pub(super) fn check(stage: &Stage, may_open: bool, at: &str, allowed: Option<&AllowedUrls>, findings: &mut Findings) {
     if let Some((vendor, trigger)) = stage.remote_trigger() {
         let at = format!("{at}.trigger.{}", vendor.as_str());
         findings.unless(
@@ -21,6 +21,12 @@ pub(super) fn check(stage: &Stage, at: &str, allowed: Option<&AllowedUrls>, find
             is_secret_name(&trigger.webhook_secret.name),
             format!("{at}.webhookSecret.name"),
             super::NAME_A_SECRET,
+        );
+        let can_arrive = vendor != Vendor::CircleCi || may_open || stage.correlate().is_some();
+        findings.unless(
+            can_arrive,
+            &at,
+            "CircleCI's webhooks carry no chain, so no pipeline could join. Add `correlate` or `entry`.",
         );
         if let Err(problem) = vendor.check_project(&trigger.project) {
             findings.add(format!("{at}.project"), problem);
