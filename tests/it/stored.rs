@@ -54,7 +54,7 @@ fn rewritten(value: &Value, rewrite: &impl Fn(&str) -> String) -> Value {
 }
 
 /// Puts recorded objects into the namespace, as if they had been stored a moment ago.
-async fn restore(world: &World, recorded: &[Value]) -> Vec<Value> {
+async fn restore(world: &World, manager: &Api, recorded: &[Value]) -> Vec<Value> {
     let newest = recorded.iter().map(|object| time(&object["metadata"]["creationTimestamp"])).max().unwrap();
     let shift = SignedDuration::from_secs(Timestamp::now().duration_since(newest).as_secs() - 30);
     let mut uids: BTreeMap<String, String> = BTreeMap::new();
@@ -67,7 +67,9 @@ async fn restore(world: &World, recorded: &[Value]) -> Vec<Value> {
     for object in recorded {
         let mut new = translate(object, &uids);
         new["metadata"].as_object_mut().unwrap().retain(|key, _| key != "uid" && key != "creationTimestamp");
-        let uid = text(&world.create(&new).await["metadata"]["uid"]).to_owned();
+        // The admission policy takes an action only from the user that it names.
+        let author: &Api = if object["kind"] == "FlowAction" { manager } else { world };
+        let uid = text(&author.create(&new).await["metadata"]["uid"]).to_owned();
         uids.insert(text(&object["metadata"]["uid"]).to_owned(), uid);
     }
     let mut restored = Vec::new();
@@ -125,7 +127,7 @@ async fn stored_objects_open_whole_and_finish() {
             assert_eq!(spans_of(&world, &folder.join("objects.json"), flow_run).await, spans[name(flow_run)]);
         }
 
-        let restored = restore(&world, &recorded).await;
+        let restored = restore(&world, &manager, &recorded).await;
         world.operator.start().await;
         let mut flow_runs: Vec<&Value> = restored.iter().filter(|object| object["kind"] == "FlowRun").collect();
         flow_runs.sort_by_key(|run| {

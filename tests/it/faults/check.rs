@@ -1,4 +1,4 @@
-//! The one checker. Each finding starts with the number of the invariant that it breaks, or a word.
+//! The one checker. Each finding starts with the number in `docs/guarantees.md` of what it breaks, or a word.
 //! What is expected follows from `flow.yaml` and from what the witness saw, not from the operator's ledgers.
 
 use std::collections::hash_map::{Entry, HashMap};
@@ -54,7 +54,7 @@ impl Scene {
         findings
     }
 
-    /// Asked while one destination is still out, this is invariant 7 for the others.
+    /// Asked while one destination is still out, this is guarantee 7 for the others.
     pub fn findings_of_exports(&self, deliveries: &[Delivery], received: &Received) -> Vec<String> {
         let mut findings = Vec::new();
         for delivery in deliveries {

@@ -49,7 +49,7 @@ async fn the_checker_finds_an_overlap_a_finalizer_and_what_a_destination_lacks()
         event["customData"]["platform"]["traceparent"] = "another".into();
     }
     let findings = scene.findings(deliveries, &received);
-    for invariant in ["1:", "2:", "3:", "4:", "6:"] {
-        assert_finds(&findings, invariant);
+    for guarantee in ["1:", "2:", "3:", "4:", "6:"] {
+        assert_finds(&findings, guarantee);
     }
 }
